@@ -1,0 +1,50 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n 2
+
+.PHONY: run test sim faults lint slow bench simulators clean
+
+run: .venv/.base
+	$(BIN)/trinet-run --matrices all $(ARGS)
+
+test: .venv/.dev simulators
+	$(PYTEST) --ignore tests/slow
+
+sim: .venv/.dev simulators
+	$(PYTEST) tests/sim
+
+faults: .venv/.dev
+	$(PYTEST) tests/faults
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+slow: .venv/.slow simulators
+	scripts/need yosys ser2net
+	$(PYTEST) tests/slow
+
+bench: .venv/.dev simulators
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+simulators:
+	scripts/need iverilog verilator g++
+
+clean:
+	rm -rf .venv build dist
+
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv/.slow: .venv/.dev
+	$(BIN)/pip install -q -e '.[dev,synth]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Ternary neural-network arithmetic on an FPGA, with every answer checked."""

@@ -1,0 +1,3 @@
+from trinet.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,57 @@
+"""The `trinet` program. Each subcommand is a module here with `add_arguments(parser)` and `main(args)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from trinet.cli.text import printable
+from trinet.errors import InputError, TrinetError
+
+INTERRUPTED = 130
+COMMANDS = {
+    "run": "send a model's dot products to a node, and verify every receipt",
+    "node": "serve a virtual or simulated node on a pty or a socket",
+    "keygen": "write a new key file",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="trinet", description="Ternary neural-network arithmetic on an FPGA, with every answer checked."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    try:
+        for name, summary in COMMANDS.items():
+            command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+            # Only the chosen command is imported, which keeps start-up short.
+            if name in argv[:1]:
+                module = import_module(f"trinet.cli.{name}")
+                module.add_arguments(command)
+                command.set_defaults(main=module.main)
+        args = parser.parse_args(argv)
+        status: int = args.main(args)
+        sys.stdout.flush()
+        return status
+    except TrinetError as error:
+        return _complain(str(error), error.exit_status)
+    except BrokenPipeError:
+        # Python flushes standard output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return INTERRUPTED
+    except OSError as error:
+        return _complain(str(error), InputError.exit_status)
+    except KeyboardInterrupt:
+        return _complain("interrupted", INTERRUPTED)
+
+
+def run() -> int:
+    """The `trinet-run` program."""
+    return main(["run", *sys.argv[1:]])
+
+
+def _complain(message: str, status: int) -> int:
+    print(f"trinet: {printable(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,27 @@
+"""The seam between work and whatever does it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.matrix import Matrix
+from trinet.tally import Tally
+from trinet.trits import Integers
+
+
+class Engine(ABC):
+    """Gives exact matrix products, or raises."""
+
+    tally: Tally
+    answerer: str
+    """What does the arithmetic, in words for a verdict line."""
+
+    @abstractmethod
+    def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
+        """`vectors @ matrix.weights.T` for each matrix. `vectors` is batch by columns, within ±364.
+
+        Matrices that share an input go in one call, so that the input crosses the link once.
+        Raises `CheckError` for an answer that fails a check, and `LinkError` for a link that stays broken.
+        """

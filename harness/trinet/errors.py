@@ -1,0 +1,25 @@
+"""The errors that a user can meet, each with the exit status that it stands for."""
+
+
+class TrinetError(Exception):
+    """A failure whose message names its cause in one line."""
+
+    exit_status: int
+
+
+class CheckError(TrinetError):
+    """An answer failed a check."""
+
+    exit_status = 1
+
+
+class InputError(TrinetError):
+    """A file, an option or a port cannot be used as given."""
+
+    exit_status = 2
+
+
+class LinkError(TrinetError):
+    """The link broke, so the work is incomplete. This says nothing about the node's honesty."""
+
+    exit_status = 3

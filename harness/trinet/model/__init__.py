@@ -1,0 +1,1 @@
+"""Each model file format, read into one model type."""

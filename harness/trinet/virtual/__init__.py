@@ -1,0 +1,1 @@
+"""The node as a software model, and faults to inject into it."""

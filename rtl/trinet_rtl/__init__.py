@@ -1,0 +1,1 @@
+"""The TRI-NET node as Amaranth gateware."""
