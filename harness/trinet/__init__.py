@@ -1,1 +1,26 @@
-"""Ternary neural-network arithmetic on an FPGA, with every answer checked."""
+"""Ternary neural-network arithmetic on an FPGA, with every answer checked. docs/python.md describes these names."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `trinet --help` does not wait for NumPy.
+_HOMES = {
+    "CheckError": "errors",
+    "Connection": "connection",
+    "InputError": "errors",
+    "LinkError": "errors",
+    "Matrix": "matrix",
+    "Plan": "plan",
+    "Report": "report",
+    "TrinetError": "errors",
+    "connect": "connection",
+    "load_model": "model.load",
+    "run": "verify",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trinet' has no attribute {name!r}")
+    return getattr(import_module(f"trinet.{_HOMES[name]}"), name)

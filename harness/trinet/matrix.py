@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from trinet.trits import Integers, Trits, to_digits
 
 KINDS = ("wq", "wk", "wv", "wo", "gate", "up", "down")
@@ -33,4 +35,6 @@ class Matrix:
 
     def trits(self, start: int, stop: int) -> Trits:
         """Rows `start` to `stop` as a node sees them: each row's planes in turn, least significant first."""
+        if self.planes == 1 and self.weights.dtype == np.int8:
+            return np.asarray(self.weights[start:stop], np.int8)
         return to_digits(self.weights[start:stop], self.planes).swapaxes(0, 1).reshape(-1, self.columns)

@@ -1,6 +1,7 @@
 """What a connection has carried, accepted and rejected so far."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 DETAILED_FAILURES = 5
@@ -16,6 +17,9 @@ class Failure:
 @dataclass
 class Tally:
     receipts: int = 0
+    """Accepted answers to jobs."""
+    setup_receipts: int = 0
+    """Accepted answers to requests that prepare the node: SETX, LOAD, VECTOR, DIGEST and the closing probe."""
     retries: int = 0
     bytes_sent: int = 0
     bytes_received: int = 0
@@ -24,6 +28,13 @@ class Tally:
     failures: list[Failure] = field(default_factory=list)
     """The first few failures, in detail."""
 
-    def describe(self, failure: Failure) -> None:
+    def accept(self, count: int, is_work: bool) -> None:
+        if is_work:
+            self.receipts += count
+        else:
+            self.setup_receipts += count
+
+    def reject(self, reason: str, describe: Callable[[], Failure]) -> None:
+        self.rejected[reason] += 1
         if len(self.failures) < DETAILED_FAILURES:
-            self.failures.append(failure)
+            self.failures.append(describe())

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from trinet.cli.text import printable
+from trinet.cli.text import warn
 from trinet.errors import InputError, TrinetError
 
 INTERRUPTED = 130
@@ -53,5 +53,5 @@ def run() -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    print(f"trinet: {printable(message)}", file=sys.stderr)
+    warn(message)
     return status

@@ -1,6 +1,12 @@
 """Keeps users' text from acting on a terminal."""
 
+import sys
+
 
 def printable(text: str, keep: str = "") -> str:
     """`text` with each control character that is not in `keep` spelt as an escape."""
     return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+
+
+def warn(message: str) -> None:
+    print(f"trinet: {printable(message)}", file=sys.stderr)

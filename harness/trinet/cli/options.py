@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+
+from trinet.cli.text import warn
+from trinet.connection import BUILT_IN, Connection
+from trinet.keys import parse_node_id
+from trinet.link.cp2102n import DEFAULT_BAUD, baud_warning
+from trinet.link.window import DEFAULT_WINDOW, MAX_WINDOW
+
+MAX_BAUD = 100_000_000
+MAX_SECONDS = 86_400
+
+
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        digits = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.strip())
+        if not re.fullmatch(r"\d[\d_]{0,99}", digits) or not least <= int(digits) <= most:
+            bounds = f"of at least {least}" if most == math.inf else f"in {least:,}..{most:,}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
+        return int(digits)
+
+    return parse
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) <= MAX_SECONDS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time above 0 and up to {MAX_SECONDS:,} seconds")
+    return float(text)
+
+
+def node_id(text: str) -> int:
+    try:
+        return parse_node_id(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def split_list(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
+def add_port_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--port", help=f"a device, a pyserial URL, or {', '.join(BUILT_IN)} (default: $TRINET_PORT, or else virtual)")
+    add("--keys", metavar="FILE", help="the key file, which every port but the built-in nodes needs")
+    add("--rtscts", action="store_true", help="use hardware flow control, on an adapter that is wired for it")
+    add("--timeout", type=seconds, metavar="SECONDS", help="silence that counts as a break (3, more for a slow node)")
+
+
+def add_baud_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--baud", type=whole_number(1, MAX_BAUD), help=f"the line's rate (default: {DEFAULT_BAUD})")
+
+
+def add_connection_options(parser: argparse.ArgumentParser, retries: int) -> None:
+    add_port_options(parser)
+    add_baud_option(parser)
+    add = parser.add_argument
+    add("--setkey", action="store_true", help="give a node that has no key its key from the key file")
+    window = f"jobs in flight, at most {MAX_WINDOW} without --rtscts (default: %(default)s)"
+    add("--window", type=whole_number(1), default=DEFAULT_WINDOW, metavar="N", help=window)
+    tries = "times in a row to resynchronise and ask again after a link fault (default: %(default)s)"
+    add("--retries", type=whole_number(0), default=retries, metavar="N", help=tries)
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def connection_from(args: argparse.Namespace, protocol: str | None = None) -> Connection:
+    if args.baud and (warning := baud_warning(args.baud)):
+        warn(warning)
+    return Connection(
+        args.port, args.keys, args.setkey, protocol, args.baud, args.window, args.rtscts, args.timeout, args.retries
+    )

@@ -1,0 +1,105 @@
+"""The bursts of the resident protocol, and what their accepted answers mean."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.engine.pages import Page
+from trinet.engine.work import Work, row_name
+from trinet.link.bursts_v2 import BurstV2, Requester
+from trinet.wire import v2
+from trinet.wire.common import TAG_SIZE, Answers, Op
+
+SURVEY_WORDS = 4096
+NAMED_ROWS = 4
+
+
+class Survey(BurstV2):
+    """Asks for digests of a page's place in memory, to learn what needs no loading."""
+
+    is_progress = True
+
+    def __init__(self, requester: Requester, page: Page) -> None:
+        self._page, self._offsets, self._signer = page, sorted(page.unsurveyed), requester.signer
+        requests = (
+            requester.request(Op.DIGEST, page.address + offset, words=min(SURVEY_WORDS, page.words - offset))
+            for offset in self._offsets
+        )
+        super().__init__(requester.epoch, requests)
+
+    def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:
+        page, signer = self._page, self._signer
+        for index in np.flatnonzero(accepted).tolist():
+            offset, header = self._offsets[index], self.sent[index].header
+            page.unsurveyed.remove(offset)
+            due = v2.digest(header, page.span(offset, header.words), signer.node_id, self.epoch, signer.key)
+            if answers.body.reshape(-1, TAG_SIZE)[index].tobytes() == due:
+                page.unloaded.difference_update(range(offset, offset + header.words))
+
+
+class Loads(BurstV2):
+    is_progress = True
+
+    def __init__(self, requester: Requester, page: Page, offsets: Sequence[int], words: int) -> None:
+        self._page, self._offsets = page, offsets
+        requests = (requester.request(Op.LOAD, page.address + offset, page.span(offset, words)) for offset in offsets)
+        super().__init__(requester.epoch, requests)
+
+    def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:
+        self._page.unloaded.difference_update(self._offsets[index] for index in np.flatnonzero(accepted))
+
+
+class Blocks(BurstV2):
+    """A page's rows from `first_row` on, times one vector, with a receipt for each block of rows."""
+
+    is_work = is_progress = True
+
+    def __init__(
+        self, requester: Requester, work: Work, vector: int, page: Page, page_start: int, first_row: int, size: int
+    ) -> None:
+        self._work, self._vector, self._page, self._size = work, vector, page, size
+        self._rows, self._stack_row = slice(first_row, None), page_start + first_row
+        rows = len(page.trits)
+        words = page.words // rows
+        # No ternary row can sum to more than the vector's magnitudes do.
+        self._width = v2.width_for(int(np.abs(work.vectors[vector].astype(np.int64)).sum()))
+        requests = (
+            requester.request(Op.MULTIPLY, page.address + row * words, b"", words, min(size, rows - row), self._width)
+            for row in range(first_row, rows, size)
+        )
+        super().__init__(requester.epoch, requests)
+
+    def results(self, answers: Answers) -> NDArray[np.int64]:
+        return v2.unpack_results(answers.body, self._width)
+
+    def wrong(self, answers: Answers, authentic: bool) -> NDArray[np.bool_]:
+        page, vector, results = self._page, self._work.vectors[self._vector], self.results(answers)
+        # Unsigned results never meet the secrets, so that nobody can try guesses against them.
+        if authentic and self._rows.start == 0 and page.passes_freivalds(vector, results):
+            return np.zeros(len(self), np.bool_)
+        wrong_rows = results != page.recompute(vector, self._rows)
+        if wrong_rows.any():
+            page.forget_secrets()
+        return np.asarray(np.logical_or.reduceat(wrong_rows, np.arange(0, len(results), self._size)))
+
+    def mismatch(self, answers: Answers, index: int) -> str:
+        got, due = self.results(answers), self._page.recompute(self._work.vectors[self._vector], self._rows)
+        rows = [row for row in np.flatnonzero(got != due).tolist() if row // self._size == index]
+        named = [f"{self._name(row)} is {got[row]}, where {due[row]} is right" for row in rows[:NAMED_ROWS]]
+        return "; ".join(named) + (f"; and {len(rows) - NAMED_ROWS} more rows" if len(rows) > NAMED_ROWS else "")
+
+    def where(self, index: int) -> str:
+        rows, vector = self.sent[index].header.rows, self._work.first_vector + self._vector
+        return f"the block of {rows} from {self._name(index * self._size)}, vector {vector}"
+
+    def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:
+        results = self.results(answers)[: len(accepted) * self._size]
+        good = np.repeat(accepted, self._size)[: len(results)]
+        cells = self._vector, slice(self._stack_row, self._stack_row + len(results))
+        self._work.sums[cells] += results * good
+        self._work.counted[cells] += good
+        self._work.settled += len(accepted)
+
+    def _name(self, row: int) -> str:
+        return row_name(self._work.stack, self._stack_row + row)

@@ -1,0 +1,84 @@
+"""What MAC32 and DOT6 share: a row is the sum of its chunks' dot products."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.engine.node import NodeEngine
+from trinet.engine.work import Stack, Work, row_name
+from trinet.link.burst import Burst
+from trinet.link.bursts_v1 import BurstV1, Probes
+from trinet.trits import Bytes, Integers, Trits
+from trinet.wire import v1
+from trinet.wire.common import Answers
+
+SMALLEST_BURST = 64
+LARGEST_BURST = 2048
+
+
+class Places(NamedTuple):
+    """Where each result of a burst belongs. The fields broadcast to jobs by results."""
+
+    plane: Integers
+    """The activation plane, counted through all vectors' digits."""
+    row: Integers
+    chunk: Integers
+
+
+class ChunkJobs(BurstV1):
+    is_work = is_progress = True
+
+    def __init__(
+        self,
+        op: int,
+        nonces: NDArray[np.uint32],
+        payloads: Bytes,
+        expected: Trits,
+        work: Work,
+        places: Places,
+        stored: Bytes | None = None,
+    ) -> None:
+        super().__init__(op, nonces, payloads, expected, stored)
+        self._work, self._places = work, places
+
+    def where(self, index: int) -> str:
+        plane, row, chunk = (int(np.broadcast_to(field, self.expected.shape)[index, 0]) for field in self._places)
+        vector, digit = divmod(plane, self._work.digits.shape[1])
+        name = row_name(self._work.stack, row)
+        return f"{name}, chunk {chunk}, vector {self._work.first_vector + vector}, digit {digit}"
+
+    def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:
+        work, count, used = self._work, len(accepted), self._places.plane.shape[-1]
+        vector, digit = np.divmod(self._places.plane, work.digits.shape[1])
+        cells = (vector * work.sums.shape[1] + self._places.row)[:count]
+        terms = (self.results(answers)[:, :used] * 3**digit)[:count]
+        if not accepted.all():
+            cells, terms = cells[accepted], terms[accepted]
+        np.add.at(work.sums.ravel(), cells.ravel(), terms.ravel())
+        np.add.at(work.counted.ravel(), cells.ravel(), np.int32(1))
+        work.settled += count
+
+
+class ChunkEngine(NodeEngine):
+    def _resume(self) -> None:
+        self._burst_size = SMALLEST_BURST
+
+    def _split(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Bursts start small and grow, so that a noisy line wastes little and a clean one costs little."""
+        while start < stop:
+            end = min(stop, start + self._burst_size)
+            self._burst_size = min(2 * self._burst_size, LARGEST_BURST)
+            yield start, end
+            start = end
+
+    def _jobs_a_row(self, work: Work) -> int:
+        return chunks_a_row(work.stack) * int(work.digits.shape[1])
+
+    def _probe(self) -> Burst:
+        return Probes(self.session.nonces, 1)
+
+
+def chunks_a_row(stack: Stack) -> int:
+    return -(-stack[0].columns // v1.CHUNK)

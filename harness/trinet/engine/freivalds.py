@@ -1,0 +1,45 @@
+"""Freivalds' check, over the integers.
+
+For a secret r, a wrong y passes `r·y == (rW)·x` only if r is orthogonal to its error, which one value of any one entry
+of r allows at most. There is no modulus, so no error is a multiple of it.
+"""
+
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.trits import Integers
+
+SECRETS = 3
+SECRET_BITS = 16
+SOUNDNESS_BITS = SECRETS * SECRET_BITS
+"""A wrong product passes with a chance of at most 2 to the minus this."""
+_TILE = 1 << 16
+
+
+class Freivalds:
+    """Checks products of one matrix. Draw a new one after any failure, which tells a little about the secrets."""
+
+    def __init__(self, weights: Integers, largest_operand: int) -> None:
+        rows, columns = weights.shape
+        self._largest_operand = largest_operand
+        largest_weight = max(int(weights.max()), -int(weights.min()))
+        self._largest_result = largest_weight * largest_operand * columns
+        if (rows * self._largest_result).bit_length() + SECRET_BITS > 63 or rows * largest_weight >= 1 << 37:
+            raise ValueError("the sums of this check would not fit 64 bits")
+        self._secrets = np.frombuffer(os.urandom(2 * SECRETS * rows), np.uint16).reshape(rows, -1).astype(np.int64)
+        # Below 2^53, so float64 is exact.
+        projection, step = np.zeros((SECRETS, columns)), max(1, _TILE // columns)
+        for row in range(0, rows, step):
+            projection += self._secrets[row : row + step].T.astype(float) @ weights[row : row + step].astype(float)
+        self._projection = projection.T.astype(np.int64)
+
+    def accepts(self, vectors: Integers, results: NDArray[np.int64]) -> bool:
+        """Whether `results` is `vectors @ weights.T`."""
+        if max(int(vectors.max()), -int(vectors.min())) > self._largest_operand:
+            raise ValueError(f"an operand is outside ±{self._largest_operand}")
+        # No right result is larger, and a larger one could wrap the sums below.
+        if max(int(results.max()), -int(results.min())) > self._largest_result:
+            return False
+        return bool((results @ self._secrets == vectors.astype(np.int64) @ self._projection).all())

@@ -1,0 +1,42 @@
+"""Products as MAC32 jobs: one for each chunk of each row and activation digit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trinet.engine.chunks import ChunkEngine, ChunkJobs, Places, chunks_a_row
+from trinet.engine.work import Stack, Work, height, stacked_trits
+from trinet.link.burst import Burst
+from trinet.trits import cut, pack_pairs
+from trinet.wire import v1
+from trinet.wire.common import Op
+
+
+class Mac32Engine(ChunkEngine):
+    protocol = "mac32"
+
+    def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int:
+        return vectors * height(stack) * digits * chunks_a_row(stack)
+
+    def _plan(self, work: Work) -> Iterator[Burst]:
+        """Jobs go by vector, row, digit and chunk."""
+        digits, chunks = work.digits.shape[1], chunks_a_row(work.stack)
+        a_row = digits * chunks
+        first_vector, skipped = divmod(work.settled, height(work.stack) * a_row)
+        for vector in range(first_vector, len(work.vectors)):
+            x = cut(work.digits[vector], v1.CHUNK)
+            packed_x = pack_pairs(x).view(np.uint64)[..., 0]
+            for start, stop in self._split(skipped, height(work.stack) * a_row):
+                first_row = start // a_row
+                w = cut(stacked_trits(work.stack, first_row, -(-stop // a_row)), v1.CHUNK)
+                operands = np.empty((len(w), digits, chunks, 2), np.uint64)
+                operands[..., 0], operands[..., 1] = pack_pairs(w).view(np.uint64)[:, None, :, 0], packed_x
+                wanted = slice(start - first_row * a_row, stop - first_row * a_row)
+                payloads = operands.reshape(-1, 2)[wanted].view(np.uint8)
+                # From the trits, not the packed bytes. A sum of 32 trits fits int8.
+                expected = np.einsum("rct,dct->rdc", w, x).ravel()[wanted]
+                row, rest = np.divmod(np.arange(start, stop)[:, None], a_row)
+                digit, chunk = np.divmod(rest, chunks)
+                places = Places(vector * digits + digit, row, chunk)
+                yield ChunkJobs(Op.MAC32, self.session.nonces.take(stop - start), payloads, expected, work, places)
+            skipped = 0

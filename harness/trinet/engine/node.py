@@ -1,0 +1,85 @@
+"""What every engine that talks to a node has in common."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.engine.base import Engine
+from trinet.engine.work import Stack, Work
+from trinet.errors import CheckError, LinkError
+from trinet.link.burst import Burst
+from trinet.link.conditions import CONDITIONS
+from trinet.link.session import Session
+from trinet.matrix import Matrix
+from trinet.trits import Integers
+
+
+class NodeEngine(Engine):
+    protocol: str
+    check = "every result recomputed"
+    """How the fifth condition is checked, in words for a report."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.tally, self.answerer = session, session.tally, session.link.answerer
+
+    @abstractmethod
+    def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int: ...
+
+    @abstractmethod
+    def _jobs_a_row(self, work: Work) -> int:
+        """How many accepted jobs make one result."""
+
+    @abstractmethod
+    def _plan(self, work: Work) -> Iterator[Burst | None]:
+        """The bursts for every job from `work.settled` on. Nothing sent before a break may be relied on."""
+
+    @abstractmethod
+    def _probe(self) -> Burst:
+        """One request that does no work."""
+
+    def _resume(self) -> None:
+        """Called before planning, at the start and after each break."""
+
+    def stream(self, works: Iterable[Work], *, last: bool = False) -> Iterator[Work]:
+        """Send the works back to back, yielding the one that has moved on after each burst.
+
+        With `last`, a probe follows them, whose answer would be displaced by any answer too many.
+        """
+        waiting, open_works = iter(works), deque[Work]()
+
+        def plan() -> Iterator[Burst | None]:
+            self._resume()
+            for work in list(open_works):
+                yield from self._plan(work)
+            for work in waiting:
+                work.jobs = self.count_jobs(work.stack, *work.digits.shape[:2])
+                work.jobs_a_row = self._jobs_a_row(work)
+                open_works.append(work)
+                yield from self._plan(work)
+            if last:
+                yield self._probe()
+
+        for _ in self.session.carry(plan):
+            if open_works:
+                yield open_works.popleft() if open_works[0].finished else open_works[0]
+
+    def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
+        work = Work(matrices, vectors)
+        try:
+            for _ in self.stream([work]):
+                self._raise_if_any_failed()
+        except LinkError:
+            self._raise_if_any_failed()
+            raise
+        if not all(rows.all() for rows in work.complete()):
+            raise CheckError("a result lacks one of its receipts")
+        return work.products()
+
+    def _raise_if_any_failed(self) -> None:
+        """A node that has failed a check once is not used again."""
+        if any(reason in CONDITIONS for reason in self.tally.rejected):
+            failure = next((item for item in self.tally.failures if item.reason in CONDITIONS), self.tally.failures[0])
+            raise CheckError(f"{failure.where}: {failure.detail}")

@@ -1,0 +1,84 @@
+"""The host's map of a node's weight memory."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.engine.freivalds import Freivalds
+from trinet.engine.work import Stack, stacked_trits
+from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, cut, largest, pack_fives
+from trinet.wire import v2
+
+PageKey = tuple[Stack, int, int]
+"""A stack, and the first and the end row of the part of it that a page holds."""
+
+# Drawing the secrets costs about four recomputations, and a small matrix is recomputed as fast as it is checked.
+FREIVALDS_MIN_USES = 4
+FREIVALDS_MIN_WEIGHTS = 1 << 15
+
+
+def row_words(stack: Stack) -> int:
+    return -(-stack[0].columns // v2.WORD_TRITS)
+
+
+@dataclass
+class Page:
+    """Rows that lie together on the node. Offsets are in words from `address`."""
+
+    address: int
+    trits: Trits
+    packed: bytes
+    unsurveyed: set[int] = field(default_factory=set)
+    """Offsets of the spans that may be there from an earlier run."""
+    unloaded: set[int] = field(default_factory=set)
+    """Offsets of the LOADs that have not been acknowledged."""
+    loading: bool = False
+    """Whether those have been sent since the last break."""
+    uses: int = 0
+    _freivalds: Freivalds | None = None
+
+    @property
+    def words(self) -> int:
+        return len(self.packed) // v2.WORD_BYTES
+
+    def span(self, offset: int, words: int) -> bytes:
+        return self.packed[offset * v2.WORD_BYTES : (offset + words) * v2.WORD_BYTES]
+
+    def recompute(self, vector: Integers, rows: slice) -> NDArray[np.int64]:
+        return np.asarray(np.einsum("rc,c->r", self.trits[rows], vector.astype(np.int32)), np.int64)
+
+    def passes_freivalds(self, vector: Integers, results: NDArray[np.int64]) -> bool:
+        """False also where recomputing is the cheaper check."""
+        if self.uses < FREIVALDS_MIN_USES or self.trits.size < FREIVALDS_MIN_WEIGHTS:
+            return False
+        self._freivalds = self._freivalds or Freivalds(self.trits, largest(ACTIVATION_DIGITS))
+        return self._freivalds.accepts(vector, results)
+
+    def forget_secrets(self) -> None:
+        self._freivalds, self.uses = None, 0
+
+
+class Memory:
+    """Pages lie end to end. The newest makes way first, which suits a model that is read round and round."""
+
+    def __init__(self, capacity: int) -> None:
+        self.pages: dict[PageKey, Page] = {}
+        self._capacity = capacity
+        self._used = self._ever_used = 0
+
+    def has_room(self, key: PageKey) -> bool:
+        stack, start, stop = key
+        return self._used + (stop - start) * row_words(stack) <= self._capacity
+
+    def place(self, key: PageKey, load_words: int, survey_words: int) -> Page:
+        while not self.has_room(key):
+            self._used = self.pages.popitem()[1].address
+        trits = stacked_trits(*key)
+        page = self.pages[key] = Page(self._used, trits, pack_fives(cut(trits, v2.WORD_TRITS)).tobytes())
+        page.unloaded = set(range(0, page.words, load_words))
+        if page.address >= self._ever_used:
+            page.unsurveyed = set(range(0, page.words, survey_words))
+        self._used += page.words
+        self._ever_used = max(self._ever_used, self._used)
+        return page

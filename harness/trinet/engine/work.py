@@ -1,0 +1,75 @@
+"""One product on its way through a node."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.matrix import Matrix
+from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, from_digits, largest, to_digits
+
+Stack = tuple[Matrix, ...]
+"""Matrices that share an input. A node sees them as one ternary matrix: every plane of every row, in order."""
+
+
+def height(stack: Stack) -> int:
+    return sum(matrix.rows * matrix.planes for matrix in stack)
+
+
+def stacked_trits(stack: Stack, start: int, stop: int) -> Trits:
+    parts = []
+    for matrix in stack:
+        size, planes = matrix.rows * matrix.planes, matrix.planes
+        first, last = max(start, 0), min(stop, size)
+        if first < last:
+            parts.append(matrix.trits(first // planes, -(-last // planes))[first % planes :][: last - first])
+        start, stop = start - size, stop - size
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def row_name(stack: Stack, row: int) -> str:
+    for matrix in stack:
+        if row < matrix.rows * matrix.planes:
+            break
+        row -= matrix.rows * matrix.planes
+    plane = f" plane {row % matrix.planes}" if matrix.planes > 1 else ""
+    return f"{matrix.name} row {row // matrix.planes}{plane}"
+
+
+class Work:
+    """A stack times a batch of vectors. Jobs are settled in order, and their accepted results add up here."""
+
+    def __init__(
+        self, matrices: Sequence[Matrix], vectors: Integers, digits: int = ACTIVATION_DIGITS, first_vector: int = 0
+    ) -> None:
+        self.stack, self.vectors, self.first_vector = tuple(matrices), vectors, first_vector
+        if vectors.ndim != 2 or not len(vectors) or {matrix.columns for matrix in matrices} != {vectors.shape[1]}:
+            raise ValueError("a product needs at least one matrix and one vector, all with the same columns")
+        if vectors.dtype.kind != "i" or max(-int(vectors.min()), int(vectors.max())) > largest(digits):
+            raise ValueError(f"vectors must be signed integers within ±{largest(digits)}")
+        self.digits = to_digits(vectors, digits).swapaxes(0, 1)
+        """Vectors by digits by columns."""
+        self.sums = np.zeros((len(vectors), height(self.stack)), np.int64)
+        self.counted = np.zeros(self.sums.shape, np.int32)
+        """Accepted jobs behind each sum."""
+        self.jobs = self.jobs_a_row = self.settled = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.settled == self.jobs
+
+    def products(self) -> list[NDArray[np.int64]]:
+        """Each matrix's results, vectors by rows."""
+        return [from_digits(np.moveaxis(planes, -1, 0)) for planes in self._by_matrix(self.sums)]
+
+    def complete(self) -> list[NDArray[np.bool_]]:
+        """Which of those results have an accepted receipt for every one of their jobs."""
+        return [np.asarray((counts == self.jobs_a_row).all(axis=-1)) for counts in self._by_matrix(self.counted)]
+
+    def _by_matrix(self, table: Integers) -> list[Integers]:
+        ends = accumulate(matrix.rows * matrix.planes for matrix in self.stack)
+        return [
+            table[:, end - matrix.rows * matrix.planes : end].reshape(len(table), matrix.rows, matrix.planes)
+            for matrix, end in zip(self.stack, ends, strict=True)
+        ]

@@ -1,0 +1,195 @@
+"""A conversation with one node: who it is, its key, and what happens when an answer fails."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from trinet.errors import InputError
+from trinet.keys import node_name
+from trinet.link.base import Link, LinkLostError
+from trinet.link.breaks import HOLE, Break, diagnose, failure_of, in_step, signed_wrong_after
+from trinet.link.burst import Burst
+from trinet.link.bursts_v1 import Probes, SetKey
+from trinet.link.bursts_v2 import InfoQuestion
+from trinet.link.conditions import Flaw, Judgement, Signer, judge
+from trinet.link.greeting import WHERE, greet
+from trinet.link.nonces import Nonces
+from trinet.link.window import Window
+from trinet.tally import Failure, Tally
+from trinet.wire import v2
+from trinet.wire.common import ZERO_KEY, Status
+
+DEFAULT_TIMEOUT = 3.0
+SLOW_NODE_FACTOR = 20
+PROBES_BEFORE_KEY = 64
+MAX_UNSIGNED_REJECTIONS = 1000
+REQUEST_LIMIT = 3584
+"""Unanswered request bytes that the operating system buffers without blocking a write."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    answer_limit: int
+    timeout: float | None = None
+    """Seconds of silence that count as a break. By default 3, or more for a node that was slow to greet."""
+    retries: int = 0
+    """Attempts in a row that may bring no progress."""
+    setkey: bool = False
+    ask_version: bool = False
+
+
+class Session:
+    def __init__(self, link: Link, keys: Mapping[int, bytes], policy: Policy) -> None:
+        self.link, self.policy, self._keys = link, policy, keys
+        self.tally, self.nonces = Tally(), Nonces()
+        self.signer: Signer | None = None
+        self.node_id: int | None = None
+        """The id that the node gave, even if it then failed to prove it."""
+        self.info: v2.Info | None = None
+        """From the latest greeting, if it asked and the node speaks version 2."""
+        self._timeout = policy.timeout or DEFAULT_TIMEOUT
+        self._window: Window | None = None
+        self._attempts = 0
+        self._port_lost = False
+
+    def open(self) -> None:
+        """Greet the node, unless that has been done since the last break."""
+        while self._window is None:
+            try:
+                if self._port_lost:
+                    self.link.reopen()
+                    self._port_lost = False
+                self._window = self._identify()
+            except LinkLostError as error:
+                self._spend_retry(Break(Failure(HOLE, WHERE, str(error)), port_lost=True))
+            except Break as broken:
+                self._spend_retry(broken)
+
+    def carry(self, plan: Callable[[], Iterable[Burst | None]]) -> Iterator[Judgement]:
+        """Exchange the plan's bursts, yielding each once it is settled. A retry asks `plan` for what is left."""
+        while True:
+            self.open()
+            # Unless this ends cleanly, answers may still be on their way, and the next use must greet again.
+            window, self._window = self._window, None
+            assert window and self.signer
+            for burst in window.exchange(plan()):
+                judgement = judge(burst, bytes(window.received), self.signer)
+                broken = self._settle(window, judgement)
+                yield judgement
+                if broken:
+                    self._spend_retry(broken)
+                    break
+            else:
+                self._window = window
+                return
+
+    def _settle(self, window: Window, judgement: Judgement) -> Break | None:
+        burst, flaws = judgement.burst, judgement.flaws
+        settled, broken = len(burst), None
+        if flaws.any():
+            if (damaged := np.flatnonzero(judgement.damaged)).size:
+                window.drain()
+                if not self._goes_on_past_damage(window, judgement):
+                    settled = int(damaged[0])
+                    broken = diagnose(window, judgement, settled)
+            rejected = np.flatnonzero(flaws[:settled]).tolist()
+            for index in rejected:
+                self.tally.reject(judgement.reason(index), partial(failure_of, judgement, index))
+            if rejected and not burst.is_work:
+                raise Break(failure_of(judgement, rejected[0])).error()
+        accepted = flaws[:settled] == 0
+        burst.credit(judgement.answers, accepted)
+        self.tally.accept(int(accepted.sum()), burst.is_work)
+        if settled and burst.is_progress:
+            self._attempts = 0
+        if broken:
+            for failure in signed_wrong_after(window, settled, judgement.signer):
+                self._reject(failure)
+                self._attempts = self.policy.retries
+        return broken
+
+    def _goes_on_past_damage(self, window: Window, judgement: Judgement) -> bool:
+        """Without retries the session is an instrument: it counts each bad answer for as long as it can read on."""
+        return (
+            self.policy.retries == 0
+            and judgement.burst.is_work
+            and not (judgement.flaws & Flaw.FRAME).any()
+            and in_step(window)
+            and self.tally.rejected.total() < MAX_UNSIGNED_REJECTIONS
+        )
+
+    def _spend_retry(self, broken: Break) -> None:
+        self._port_lost |= broken.port_lost
+        if self._attempts >= self.policy.retries:
+            raise self._give_up(broken.failure)
+        self._attempts += 1
+        self.tally.retries += 1
+
+    def _give_up(self, failure: Failure) -> Exception:
+        self._reject(failure)
+        return Break(failure).error()
+
+    def _reject(self, failure: Failure) -> None:
+        self.tally.reject(failure.reason, lambda: failure)
+
+    def _new_window(self) -> Window:
+        request_limit = min(REQUEST_LIMIT, self.info.request_buffer) if self.info else REQUEST_LIMIT
+        return Window(self.link, self.tally, self.policy.answer_limit, request_limit, self._timeout)
+
+    def _identify(self, may_set_key: bool = True) -> Window:
+        started = self.link.now()
+        question, raw = greet(self.link, self.tally, self.nonces, self.policy.ask_version, self._timeout)
+        if self.policy.timeout is None:
+            self._timeout = max(DEFAULT_TIMEOUT, SLOW_NODE_FACTOR * (self.link.now() - started))
+        answer = question.read(raw[: question.answer_ends[0]])
+        node_id = self.node_id = self.signer.node_id if self.signer else int(answer.node_id[0])
+        if answer.status[0] == Status.NO_KEY:
+            question.status = Status.NO_KEY
+            self._require(judge(question, raw, Signer(node_id, ZERO_KEY)))
+            if not (self.policy.setkey and may_set_key):
+                state = "has lost its key, as it does in a reset" if self.signer else "has no key"
+                raise self._give_up(Failure("status", WHERE, f"node {node_name(node_id)} {state}; --setkey sets one"))
+            self._set_key(self._signer_for(node_id))
+            return self._identify(may_set_key=False)
+        signer = self._signer_for(node_id)
+        self._require(judge(question, raw, signer))
+        self.signer = signer
+        self.info = v2.Info.unpack(answer.body.tobytes()) if isinstance(question, InfoQuestion) else None
+        window = self._new_window()
+        window.received += raw[question.answer_ends[0] :]
+        return window
+
+    def _require(self, judgement: Judgement) -> None:
+        if judgement.signed_wrong.any():
+            raise self._give_up(failure_of(judgement, int(judgement.signed_wrong.argmax())))
+        if judgement.flaws.any():
+            raise Break(failure_of(judgement, int(judgement.damaged.argmax())))
+
+    def _signer_for(self, node_id: int) -> Signer:
+        if node_id in self._keys:
+            return Signer(node_id, self._keys[node_id])
+        if self._attempts < self.policy.retries:
+            raise Break(Failure("node_id", WHERE, "the line may have changed the node's id"))
+        known = ", ".join(map(node_name, list(self._keys)[:8]))
+        raise InputError(f"node {node_name(node_id)} answers on {self.link.name}, but there are keys only for {known}")
+
+    def _set_key(self, signer: Signer) -> None:
+        """A key is written once, and a damaged frame would lock in a wrong one, so the line is proved clean first."""
+        probes = Probes(self.nonces, PROBES_BEFORE_KEY)
+        probes.status = Status.NO_KEY
+        if self._ask(probes, Signer(signer.node_id, ZERO_KEY)).flaws.any():
+            raise Break(Failure(HOLE, "the probes", "the line is not clean, so the key was not sent"))
+        receipt = self._ask(SetKey(self.nonces, signer.key), signer)
+        if receipt.flaws.any():
+            reason = HOLE if receipt.flaws[0] & Flaw.FRAME else receipt.reason(0)
+            detail = "no valid acknowledgement came, so the node may now hold a wrong key; reset it and try again"
+            raise Break(Failure(reason, "SETKEY", detail))
+
+    def _ask(self, burst: Burst, signer: Signer) -> Judgement:
+        window = self._new_window()
+        next(window.exchange([burst]))
+        if window.lost:
+            raise window.lost
+        return judge(burst, bytes(window.received), signer)

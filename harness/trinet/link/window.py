@@ -1,0 +1,148 @@
+"""Keeps the line busy without letting more answer bytes pile up than the bridge can hold."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from trinet.errors import InputError
+from trinet.link.base import Link, LinkLostError
+from trinet.link.burst import Burst
+from trinet.link.cp2102n import RECEIVE_BUFFER
+from trinet.tally import Tally
+from trinet.wire import v1
+
+CONTEXT_BYTES = 24
+DEFAULT_WINDOW = 24
+MAX_WINDOW = (RECEIVE_BUFFER - 1) // v1.ANSWER_SIZE
+MAX_WINDOW_RTSCTS = 128
+
+
+def answer_limit(window: int, rtscts: bool) -> int:
+    """The answer bytes that a window of this many jobs keeps in flight."""
+    if window < 1:
+        raise InputError("the window must be at least 1")
+    if window > MAX_WINDOW and not rtscts:
+        raise InputError(
+            f"a window of {window} keeps {window * v1.ANSWER_SIZE} answer bytes in flight, but the USB bridge holds "
+            f"{RECEIVE_BUFFER} and drops the rest; use at most {MAX_WINDOW}, or an adapter with --rtscts"
+        )
+    if window > MAX_WINDOW_RTSCTS:
+        raise InputError(f"the window is at most {MAX_WINDOW_RTSCTS}, even with --rtscts")
+    return window * v1.ANSWER_SIZE
+
+
+class Window:
+    """One unbroken stretch of requests and answers. After a break, a new window takes over."""
+
+    def __init__(self, link: Link, tally: Tally, answer_limit: int, request_limit: int, timeout: float) -> None:
+        self._link, self._tally, self._timeout = link, tally, timeout
+        self._answer_limit, self._request_limit = answer_limit, request_limit
+        self.bursts: deque[Burst] = deque()
+        self.received = bytearray()
+        """Answer bytes, from the start of `bursts[0]`."""
+        self.before = b""
+        """The last few bytes ahead of `received`."""
+        self.offset = tally.bytes_received
+        """Where `received` starts in all that the port has delivered."""
+        self.lost: LinkLostError | None = None
+        self._silent = False
+        self._unsent = bytearray()
+        # Running totals after each request of `bursts`; element 0 is the total before them.
+        self._request_ends, self._answer_ends = [0], [0]
+        self._sent = 0
+
+    @property
+    def owed(self) -> int:
+        """Answer bytes that were asked for and have not come."""
+        return self._answer_ends[self._sent] - self._arrived
+
+    @property
+    def _arrived(self) -> int:
+        return self._answer_ends[0] + len(self.received)
+
+    def exchange(self, plan: Iterable[Burst | None]) -> Iterator[Burst]:
+        """Yield each burst once `received` holds its answers, or once no more will come.
+
+        `None` in the plan waits until all earlier bursts have been handled.
+        """
+        for burst in plan:
+            if burst is None:
+                yield from self._run(to_the_end=True)
+            else:
+                self._add(burst)
+                yield from self._run(to_the_end=False)
+        yield from self._run(to_the_end=True)
+
+    def drain(self) -> None:
+        """Send nothing more, and wait for what is owed."""
+        while self.owed > 0 and not self._silent:
+            self._receive(self.owed)
+
+    def last_asked(self) -> tuple[Burst, int, int]:
+        """The last request that was sent: its burst, its index there, and where its answer starts in `received`."""
+        index = self._sent - 1
+        for burst in self.bursts:
+            if index < len(burst):
+                break
+            index -= len(burst)
+        return burst, index, self._answer_ends[self._sent - 1] - self._answer_ends[0]
+
+    def _add(self, burst: Burst) -> None:
+        self.bursts.append(burst)
+        self._unsent += burst.requests
+        self._request_ends += map(self._request_ends[-1].__add__, burst.request_ends)
+        self._answer_ends += map(self._answer_ends[-1].__add__, burst.answer_ends)
+
+    def _run(self, to_the_end: bool) -> Iterator[Burst]:
+        while self.bursts:
+            wanted = self._send()
+            burst = self.bursts[0]
+            due = burst.answer_ends[-1] - len(self.received)
+            if self._silent or (due <= 0 and self._sent >= len(burst)):
+                yield burst
+                self._forget(burst)
+            elif self._unsent or to_the_end:
+                self._receive(max(1, min(wanted, due)))
+            else:
+                return
+
+    def _send(self) -> int:
+        """Send what fits, and say how many more answer bytes would let another request go."""
+        requests, answers, arrived = self._request_ends, self._answer_ends, self._arrived
+        answered = min(bisect_right(answers, arrived) - 1, self._sent)
+        fits = min(
+            bisect_right(answers, arrived + self._answer_limit),
+            bisect_right(requests, requests[answered] + self._request_limit),
+        )
+        # One request may always be in flight, whatever its size.
+        count = min(max(fits - 1, answered + 1), len(answers) - 1)
+        if count > self._sent and not self._silent:
+            size = requests[count] - requests[self._sent]
+            data = bytes(self._unsent[:size])
+            del self._unsent[:size]
+            self._sent = count
+            self._tally.bytes_sent += size
+            try:
+                self._link.write(data)
+            except LinkLostError as error:
+                self.lost, self._silent = error, True
+        if self._sent + 1 == len(answers):
+            return self.owed
+        return min(answers[self._sent + 1] - self._answer_limit, answers[answered + 1]) - arrived
+
+    def _receive(self, wanted: int) -> None:
+        try:
+            data = self._link.read(wanted, self._timeout)
+        except LinkLostError as error:
+            self.lost, data = error, b""
+        self._silent = not data
+        self.received += data
+        self._tally.bytes_received += len(data)
+
+    def _forget(self, burst: Burst) -> None:
+        size, count = burst.answer_ends[-1], len(burst)
+        self.before = bytes(self.received[max(0, size - CONTEXT_BYTES) : size])
+        self.offset += size
+        del self.received[:size], self._request_ends[:count], self._answer_ends[:count]
+        self._sent -= count
+        self.bursts.popleft()

@@ -1,0 +1,59 @@
+"""What a run multiplies: which matrices, and by which vectors."""
+
+import hashlib
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trinet.errors import InputError
+from trinet.matrix import KINDS, Matrix
+from trinet.model.types import Model
+from trinet.trits import ACTIVATION_DIGITS, Integers
+
+ACTIVATIONS = {"ternary": 1, "int8": ACTIVATION_DIGITS}
+"""The balanced-ternary digits of each kind of activation."""
+MAX_VECTORS = 1_000_000
+BATCH = 96
+"""Vectors held at once, which keeps a run's memory flat. A multiple of the six that a DOT6 takes."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    matrices: Sequence[str] = KINDS
+    layers: Sequence[int] | None = None
+    act: str = "ternary"
+    vectors: int = 2
+    seed: int = field(default_factory=lambda: secrets.randbits(48))
+
+    def __post_init__(self) -> None:
+        if unknown := [kind for kind in self.matrices if kind not in KINDS]:
+            raise InputError(f"unknown matrix {unknown[0]!r}; use all, or some of {','.join(KINDS)}")
+        if self.act not in ACTIVATIONS:
+            raise InputError(f"unknown activation {self.act!r}; use one of {', '.join(ACTIVATIONS)}")
+        if not 1 <= self.vectors <= MAX_VECTORS:
+            raise InputError(f"the number of vectors must be in 1..{MAX_VECTORS:,}")
+
+    @property
+    def digits(self) -> int:
+        return ACTIVATIONS[self.act]
+
+    def select(self, model: Model) -> list[Matrix]:
+        layers = range(model.shape.layers) if self.layers is None else self.layers
+        if absent := [layer for layer in layers if not 0 <= layer < model.shape.layers]:
+            raise InputError(f"{model.name} has layers 0..{model.shape.layers - 1}, and no layer {absent[0]}")
+        chosen = [matrix for matrix in model.matrices if matrix.layer in layers and matrix.kind in self.matrices]
+        if not chosen:
+            raise InputError("no matrix is selected, and a run that checks nothing cannot pass")
+        return chosen
+
+    def batches(self) -> Iterator[range]:
+        return (range(start, min(start + BATCH, self.vectors)) for start in range(0, self.vectors, BATCH))
+
+    def test_vectors(self, matrix: Matrix, batch: range) -> Integers:
+        """From SHAKE-256, so that a seed gives the same vectors on every machine and in every release."""
+        streams = (hashlib.shake_256(f"trinet vector {self.seed} {matrix.name} {index}".encode()) for index in batch)
+        random = np.frombuffer(b"".join(stream.digest(matrix.columns) for stream in streams), np.uint8)
+        values = (random % 3).view(np.int8) - np.int8(1) if self.act == "ternary" else random.view(np.int8)
+        return values.reshape(len(batch), -1)

@@ -1,0 +1,59 @@
+"""What a run found."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from trinet.errors import CheckError, LinkError
+from trinet.link.conditions import CONDITIONS
+from trinet.tally import Tally
+
+ROW_SUM = "row_sum"
+EXIT_STATUS = {"pass": 0, "fail": CheckError.exit_status, "incomplete": LinkError.exit_status}
+
+
+@dataclass
+class MatrixResult:
+    name: str
+    rows: int
+    """Rows times vectors."""
+    rows_exact: int = 0
+
+
+@dataclass
+class Report:
+    port: str
+    answerer: str
+    model: str
+    model_sha256: str
+    act: str
+    seed: int
+    matrices: list[MatrixResult]
+    tally: Tally = field(default_factory=Tally)
+    protocol: str | None = None
+    check: str | None = None
+    node_id: str | None = None
+    jobs: int = 0
+    seconds: float = 0
+    stopped: str | None = None
+    """Why the run ended early, if it did."""
+
+    @property
+    def rows(self) -> int:
+        return sum(matrix.rows for matrix in self.matrices)
+
+    @property
+    def rows_exact(self) -> int:
+        return sum(matrix.rows_exact for matrix in self.matrices)
+
+    @property
+    def verdict(self) -> str:
+        rejected = self.tally.rejected
+        if any(reason in rejected for reason in (*CONDITIONS, ROW_SUM)):
+            return "fail"
+        whole = 0 < self.jobs == self.tally.receipts and 0 < self.rows == self.rows_exact
+        return "pass" if whole and not rejected and self.stopped is None else "incomplete"
+
+    def as_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "tally"} | vars(self.tally)
+        fields |= {name: [asdict(item) for item in fields[name]] for name in ("matrices", "failures")}
+        return {"verdict": self.verdict, "rows": self.rows, "rows_exact": self.rows_exact, **fields}

@@ -1,0 +1,208 @@
+"""A software node that misbehaves on purpose, to show that the host notices."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trinet.errors import InputError
+from trinet.virtual.node import VirtualNode
+from trinet.wire import v1, v2
+from trinet.wire.capacity import WEIGHT_WORDS
+from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE, MAGIC, TAG_SIZE, ZERO_KEY, Op, Status
+
+HOLE_SIZE = 16
+COMMON_MODULUS = 1_048_573
+V1_TAIL = v1.ANSWER_SIZE - 2
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    at: int | None = None
+    """The request that it strikes, counted from 0 among those that it applies to. None strikes them all."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Fault":
+        name, found, at = text.partition("@")
+        if name not in FAULTS or (found and not at.isdecimal()):
+            raise InputError(f"unknown fault {text!r}; use NAME or NAME@N, with one of: {', '.join(FAULTS)}")
+        return cls(name, int(at) if found else None)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An answer before it is signed."""
+
+    frame: bytes
+    body: bytes
+    status: int
+    node_id: int
+    key: bytes
+
+
+class FaultyNode(VirtualNode):
+    def __init__(self, fault: Fault, node_id: int = DEFAULT_NODE_ID, capacity: int = WEIGHT_WORDS) -> None:
+        super().__init__(node_id, capacity)
+        self.fault = fault
+        self.seen = 0
+        self.owed_error = 0
+
+    def honest(self, frame: bytes) -> bytes:
+        return super().answer(frame)
+
+    def answer(self, frame: bytes) -> bytes:
+        ops, strike = FAULTS[self.fault.name]
+        if frame[0] not in ops or (frame[0] == Op.MAC32 and frame[-1] == v1.PROBE_MARK):
+            return self.honest(frame)
+        struck = self.fault.at in (None, self.seen) or self.owed_error
+        answer = strike(self, frame) if struck else self.honest(frame)
+        self.seen += 1
+        return answer
+
+    def claim(self, frame: bytes) -> Claim:
+        """Carry a job out, and give what an honest answer would say."""
+        answer = self.honest(frame)
+        body = answer[v2.ANSWER_HEAD.size : -TAG_SIZE] if frame[0] in v2.OPCODES else answer[1:-V1_TAIL]
+        return Claim(frame, body, Status.OK, self.node_id, self.key or ZERO_KEY)
+
+    def sign(self, claim: Claim) -> bytes:
+        frame = claim.frame
+        if frame[0] in v2.OPCODES:
+            assert self.resident
+            return self.resident.signed(frame, claim.status, claim.body, claim.node_id, claim.key)
+        operands = frame[:15] + b"".join(self.planes(frame[13])) if frame[0] == Op.DOT6 else frame
+        own, (self.key, self.node_id) = (self.key, self.node_id), (claim.key, claim.node_id)
+        answer = self._signed(frame, claim.body, operands, claim.status)
+        self.key, self.node_id = own
+        return answer
+
+    def lie(self, frame: bytes, errors: list[int]) -> bytes:
+        """A validly signed answer whose first results are off by `errors`."""
+        claim = self.claim(frame)
+        width = _header(frame).width if frame[0] == Op.MULTIPLY else 1
+        results = v2.unpack_results(np.frombuffer(claim.body, np.uint8), width)
+        results[: len(errors)] += errors[: len(results)]
+        return self.sign(replace(claim, body=v2.pack_results(results, width)))
+
+
+def _header(frame: bytes) -> v2.Header:
+    return v2.Header(*v2.HEADER.unpack_from(frame))
+
+
+def _wrong_key(node: FaultyNode, frame: bytes) -> bytes:
+    return node.sign(replace(node.claim(frame), key=os.urandom(KEY_SIZE)))
+
+
+def _no_key(node: FaultyNode, frame: bytes) -> bytes:
+    return node.sign(replace(node.claim(frame), key=ZERO_KEY, status=Status.NO_KEY))
+
+
+def _bad_status(node: FaultyNode, frame: bytes) -> bytes:
+    return node.sign(replace(node.claim(frame), status=Status.KEY_LOCKED))
+
+
+def _other_id(node: FaultyNode, frame: bytes) -> bytes:
+    return node.sign(replace(node.claim(frame), node_id=node.node_id ^ 1))
+
+
+def _foreign_nonce(node: FaultyNode, frame: bytes) -> bytes:
+    renumbered = frame[:1] + bytes(byte ^ 0x5A for byte in frame[1:5]) + frame[5:]
+    return node.sign(replace(node.claim(frame), frame=renumbered))
+
+
+def _wrong_answer(node: FaultyNode, frame: bytes) -> bytes:
+    return node.lie(frame, [1])
+
+
+def _cancelling_errors(node: FaultyNode, frame: bytes) -> bytes:
+    if frame[0] == Op.MULTIPLY:
+        return node.lie(frame, [1, -1])
+    error, node.owed_error = (node.owed_error, 0) if node.owed_error else (1, -1)
+    return node.lie(frame, [error])
+
+
+def _modulus_error(node: FaultyNode, frame: bytes) -> bytes:
+    return node.lie(frame, [COMMON_MODULUS])
+
+
+def _flipped_tag(node: FaultyNode, frame: bytes) -> bytes:
+    answer = node.honest(frame)
+    return answer[:-1] + bytes([answer[-1] ^ 0x10])
+
+
+def _dropped(node: FaultyNode, frame: bytes) -> bytes:
+    node.honest(frame)
+    return b""
+
+
+def _hole(node: FaultyNode, frame: bytes) -> bytes:
+    answer = node.honest(frame)
+    return answer[:2] + answer[2 + HOLE_SIZE :]
+
+
+def _duplicate(node: FaultyNode, frame: bytes) -> bytes:
+    return node.honest(frame) * 2
+
+
+def _reset(node: FaultyNode, frame: bytes) -> bytes:
+    node.reset()
+    return node.honest(frame)
+
+
+def _executed_as(node: FaultyNode, frame: bytes, address: int, data: bytes) -> bytes:
+    """Carry the request out at another address or with other data, but sign it as it was sent."""
+    assert node.resident and node.key
+    header = _header(frame)._replace(address=address, length=len(data))
+    forged = v2.request(header, data, node.node_id, node.resident.epoch, node.key)[len(MAGIC) :]
+    return node.sign(replace(node.claim(forged), frame=frame))
+
+
+def _write_ignored(node: FaultyNode, frame: bytes) -> bytes:
+    return _executed_as(node, frame, 0, b"")
+
+
+def _swapped_block(node: FaultyNode, frame: bytes) -> bytes:
+    header = _header(frame)
+    size = header.rows * header.words
+    return _executed_as(node, frame, header.address + (size if header.address < size else -size), b"")
+
+
+def _replayed_load(node: FaultyNode, frame: bytes) -> bytes:
+    """Acknowledge a LOAD, then obey an old one for the same place, as a node with no replay check would."""
+    assert node.resident
+    answer, header = node.honest(frame), _header(frame)
+    node.resident.write_weights(header.address, bytes(header.length))
+    node.resident.weights_stamp = header.nonce - 1
+    return answer
+
+
+def _flipped_memory(node: FaultyNode, frame: bytes) -> bytes:
+    assert node.resident
+    address = _header(frame).address
+    node.resident.write_weights(address, (node.resident.weights[address] ^ np.uint8([1, 0, 0, 0])).tobytes())
+    return node.honest(frame)
+
+
+_JOBS = (Op.MAC32, Op.DOT6, Op.MULTIPLY)
+FAULTS: dict[str, tuple[tuple[Op, ...], Callable[[FaultyNode, bytes], bytes]]] = {
+    "wrong-key": (_JOBS, _wrong_key),
+    "no-key": (_JOBS, _no_key),
+    "other-id": (_JOBS, _other_id),
+    "wrong-answer": (_JOBS, _wrong_answer),
+    "cancelling-errors": (_JOBS, _cancelling_errors),
+    "flipped-tag": (_JOBS, _flipped_tag),
+    "bad-status": (_JOBS, _bad_status),
+    "foreign-nonce": (_JOBS, _foreign_nonce),
+    "dropped": (_JOBS, _dropped),
+    "hole": (_JOBS, _hole),
+    "duplicate": (_JOBS, _duplicate),
+    "reset": (_JOBS, _reset),
+    "modulus-error": ((Op.MULTIPLY,), _modulus_error),
+    "swapped-block": ((Op.MULTIPLY,), _swapped_block),
+    "flipped-memory": ((Op.MULTIPLY,), _flipped_memory),
+    "stale-weights": ((Op.LOAD,), _write_ignored),
+    "stale-vector": ((Op.VECTOR,), _write_ignored),
+    "replayed-load": ((Op.LOAD,), _replayed_load),
+}

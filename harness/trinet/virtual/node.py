@@ -1,0 +1,108 @@
+"""The node as software. It shares no arithmetic with the host's checks."""
+
+import re
+import struct
+
+from siphash24 import siphash24
+
+from trinet.virtual.resident import ResidentUnit
+from trinet.wire import v1, v2
+from trinet.wire.capacity import WEIGHT_WORDS
+from trinet.wire.common import DEFAULT_NODE_ID, MAGIC, ZERO_KEY, Op, Status
+
+_V1_BODY = v1.REQUEST_SIZE - len(MAGIC)
+_V1_RUN = re.compile(b"(?:" + MAGIC + b"[^\x11-\x3f].{%d})+" % (_V1_BODY - 1), re.DOTALL)
+_V1_FIELDS = struct.Struct("<2x21sx")
+_OPERANDS = struct.Struct("<QQ")
+_LOW_BITS = 0x5555555555555555
+_BYTES = [bytes([value]) for value in range(256)]
+_LENGTH = slice(11, 13)
+# Plain integers, because enum members are slow to look up in the loop that every job goes through.
+_MAC32, _OK, _NO_KEY = int(Op.MAC32), int(Status.OK), int(Status.NO_KEY)
+_ANSWER_MAGIC = _BYTES[v1.ANSWER_MAGIC]
+
+
+class VirtualNode:
+    """With a `capacity` of 0 it is the small node, which speaks only version 1."""
+
+    def __init__(self, node_id: int = DEFAULT_NODE_ID, capacity: int = WEIGHT_WORDS) -> None:
+        self.node_id = node_id
+        self.store = [bytes(v1.CHUNK_BYTES)] * v1.STORE_WORDS
+        self.resident = ResidentUnit(capacity) if capacity else None
+        self.reset()
+
+    def reset(self) -> None:
+        """Lose the key and any half-read request. The memories keep their contents."""
+        self.key: bytes | None = None
+        self._pending = b""
+        if self.resident:
+            self.resident.reset()
+
+    def feed(self, data: bytes) -> bytes:
+        """Take bytes from the line, and give the answers to the requests that they complete."""
+        return b"".join([self.answer(frame) for frame in self._frames(data)])
+
+    def answer(self, frame: bytes) -> bytes:
+        """The answer to one request, given without its magic and TRIG."""
+        op = frame[0]
+        if op == _MAC32:
+            return self._signed(frame, _dot(*_OPERANDS.unpack_from(frame, 5)), frame)
+        if op == Op.SETKEY:
+            return self._set_key(frame)
+        if op == Op.SETX:
+            self.store[_word(frame[5], frame[6])] = frame[7:15]
+            return self._signed(frame, frame[6:7], frame[:15])
+        if op == Op.DOT6:
+            words = self.planes(frame[13])
+            w, mask = int.from_bytes(frame[5:13], "little"), frame[14]
+            results = [_dot(w * (mask >> plane & 1), int.from_bytes(x, "little")) for plane, x in enumerate(words)]
+            return self._signed(frame, b"".join(results), frame[:15] + b"".join(words))
+        if self.resident and op in v2.OPCODES:
+            return self.resident.answer(frame, self.node_id, self.key)
+        return self._signed(frame, _dot(*_OPERANDS.unpack_from(frame, 5)), frame)
+
+    def planes(self, chunk: int) -> list[bytes]:
+        return [self.store[_word(plane, chunk)] for plane in range(v1.PLANES)]
+
+    def _frames(self, data: bytes) -> list[bytes]:
+        data, frames, at = self._pending + data, [], 0
+        while (start := data.find(MAGIC, at)) >= 0:
+            if run := _V1_RUN.match(data, start):
+                frames += [frame for (frame,) in _V1_FIELDS.iter_unpack(run[0])]
+                at = run.end()
+                continue
+            tagged = self.resident and len(data) > start + 2 and data[start + 2] in v2.OPCODES[1:]
+            length = int.from_bytes(data[start : start + _LENGTH.stop][_LENGTH], "little") if tagged else 0
+            if self.resident and length > v2.MAX_DATA:
+                self.resident.count_rejected()
+                at = start + _LENGTH.stop
+                continue
+            at = start + (v2.REQUEST_OVERHEAD + length if tagged else v1.REQUEST_SIZE)
+            if at > len(data):
+                self._pending = data[start:]
+                return frames
+            frames.append(data[start + len(MAGIC) : at if tagged else at - 1])
+        self._pending = data[at:][-1:]
+        return frames
+
+    def _set_key(self, frame: bytes) -> bytes:
+        if self.key is not None:
+            return self._signed(frame, b"\0", frame, Status.KEY_LOCKED)
+        self.key = frame[5:]
+        if self.resident:
+            self.resident.begin_epoch(frame[1:5])
+        return self._signed(frame, b"\0", frame, Status.KEY_SET)
+
+    def _signed(self, frame: bytes, result: bytes, operands: bytes, status: int = 0) -> bytes:
+        key, node_id = self.key, self.node_id.to_bytes(4, "little")
+        tag: bytes = siphash24(operands + result + node_id, key=key or ZERO_KEY).digest()
+        return b"".join((_ANSWER_MAGIC, result, _BYTES[status or (_OK if key else _NO_KEY)], frame[1:5], node_id, tag))
+
+
+def _word(plane: int, chunk: int) -> int:
+    return (v1.PLANE_WORDS * plane + chunk) % v1.STORE_WORDS
+
+
+def _dot(w: int, x: int) -> bytes:
+    both_nonzero = (w ^ w >> 1) & (x ^ x >> 1) & _LOW_BITS
+    return _BYTES[both_nonzero.bit_count() - 2 * ((w ^ x) & both_nonzero).bit_count()]

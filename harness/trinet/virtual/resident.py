@@ -1,0 +1,101 @@
+"""Version 2 of the protocol in the software node."""
+
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.wire import v2
+from trinet.wire.capacity import REQUEST_BUFFER, VECTOR_WORDS
+from trinet.wire.common import MAGIC, TAG_SIZE, ZERO_KEY, Op, Status, sign
+
+_TAGGED_HEADER = v2.HEADER.size + TAG_SIZE
+_TRITS_OF_BYTE = np.array([[(0, 1, -1)[byte // 3**place % 3] for place in range(5)] for byte in range(256)], np.int8)
+
+
+class ResidentUnit:
+    def __init__(self, capacity: int) -> None:
+        self.weights = np.zeros((capacity, v2.WORD_BYTES), np.uint8)
+        self.vector = np.zeros((VECTOR_WORDS, v2.WORD_TRITS), np.float32)
+        self._trits = np.zeros((capacity, v2.WORD_TRITS), np.int8)
+        self.reset()
+
+    def reset(self) -> None:
+        self.epoch = self.last_nonce = self.weights_stamp = self.vector_stamp = self.rejected = 0
+
+    def begin_epoch(self, setkey_nonce: bytes) -> None:
+        self.epoch = int.from_bytes(setkey_nonce + os.urandom(4), "little")
+
+    def count_rejected(self) -> None:
+        self.rejected = (self.rejected + 1) & 0xFFFF
+
+    def write_weights(self, address: int, data: bytes) -> None:
+        words = _whole_words(data, v2.WORD_BYTES)[: len(self.weights) - address]
+        self.weights[address : address + len(words)] = words
+        self._trits[address : address + len(words)] = _TRITS_OF_BYTE.take(words, axis=0).reshape(-1, v2.WORD_TRITS)
+
+    def answer(self, frame: bytes, node_id: int, key: bytes | None) -> bytes:
+        if frame[0] == Op.INFO:
+            return self._info(frame[1:], node_id, key)
+        header, data = v2.Header(*v2.HEADER.unpack_from(frame)), frame[_TAGGED_HEADER:]
+        if key is None or header.nonce <= self.last_nonce or MAGIC + frame != v2.request(
+            header, data, node_id, self.epoch, key
+        ):
+            self.count_rejected()
+            return b""
+        self.last_nonce = header.nonce
+        status, body = Status.REFUSED, b""
+        if self._is_valid(header):
+            status, body = Status.OK, self._execute(header, data, node_id, key)
+        return self.signed(frame, status, body, node_id, key)
+
+    def signed(self, frame: bytes, status: int, body: bytes, node_id: int, key: bytes) -> bytes:
+        stamps = v2.STAMPS.pack(self.weights_stamp, self.vector_stamp)
+        tag = sign(v2.answer_message(node_id, self.epoch, frame[:_TAGGED_HEADER], stamps, status, body), key)
+        return v2.answer(status, int.from_bytes(frame[1:9], "little"), node_id, body, tag)
+
+    def _is_valid(self, header: v2.Header) -> bool:
+        inside = header.address < len(self.weights)
+        match header.op:
+            case Op.LOAD:
+                return inside
+            case Op.VECTOR:
+                return header.address < VECTOR_WORDS
+            case Op.MULTIPLY:
+                return inside and 0 < header.words <= VECTOR_WORDS and header.rows > 0 and 0 < header.width <= 3
+            case Op.DIGEST:
+                return inside and header.words > 0
+        return False
+
+    def _execute(self, header: v2.Header, data: bytes, node_id: int, key: bytes) -> bytes:
+        if header.op == Op.LOAD:
+            self.write_weights(header.address, data)
+            self.weights_stamp = header.nonce
+            return b""
+        if header.op == Op.VECTOR:
+            words = _whole_words(data, v2.VECTOR_WORD_BYTES)[: VECTOR_WORDS - header.address]
+            digits = _TRITS_OF_BYTE.take(words, axis=0).reshape(len(words), v2.DIGITS, v2.WORD_TRITS)
+            self.vector[header.address : header.address + len(words)] = 3 ** np.arange(v2.DIGITS) @ digits
+            self.vector_stamp = header.nonce
+            return b""
+        if header.op == Op.DIGEST:
+            memory = self.weights[header.address : header.address + header.words].tobytes()
+            return v2.digest(header, memory.ljust(header.words * v2.WORD_BYTES, b"\0"), node_id, self.epoch, key)
+        # Zeros stand for whatever lies past the end. No sum reaches 2^24, so float32 is exact.
+        rows = np.zeros((header.rows * header.words, v2.WORD_TRITS), np.float32)
+        held = self._trits[header.address : header.address + len(rows)]
+        rows[: len(held)] = held
+        return v2.pack_results(rows.reshape(header.rows, -1) @ self.vector[: header.words].ravel(), header.width)
+
+    def _info(self, challenge: bytes, node_id: int, key: bytes | None) -> bytes:
+        widths = v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH
+        sizes = len(self.weights), VECTOR_WORDS, v2.MAX_DATA, REQUEST_BUFFER
+        state = self.epoch, self.last_nonce, self.weights_stamp, self.vector_stamp
+        body = v2.Info(*widths, *sizes, *state, 0, 0, self.rejected).pack()
+        status = Status.NO_KEY if key is None else Status.OK
+        tag = sign(v2.info_message(node_id, challenge, status, body), key or ZERO_KEY)
+        return v2.answer(status, int.from_bytes(challenge[:8], "little"), node_id, body, tag)
+
+
+def _whole_words(data: bytes, size: int) -> NDArray[np.uint8]:
+    return np.frombuffer(data, np.uint8, len(data) // size * size).reshape(-1, size)
