@@ -1,0 +1,157 @@
+"""Turns whole requests into answers, whichever line they came from."""
+
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from trinet.wire import v2
+from trinet.wire.capacity import REQUEST_BUFFER, VECTOR_WORDS
+from trinet.wire.common import Op, Status
+from trinet_rtl.admission import Admission
+from trinet_rtl.chunk_dot import ChunkDot
+from trinet_rtl.key_store import KeyStore
+from trinet_rtl.operand_store import OperandStore
+from trinet_rtl.pipeline import registered
+from trinet_rtl.program import REGISTER_SIZES, program
+from trinet_rtl.request_queue import READING
+from trinet_rtl.row_engine import RowEngine
+from trinet_rtl.sequencer import Sequencer
+from trinet_rtl.siphash import SipHash
+from trinet_rtl.steps import Condition, Target
+from trinet_rtl.weight_memory import Geometry
+
+
+class Core(wiring.Component):
+    """Serves one request at a time, and releases it after the last byte of its answer. It waits for `answers`.
+
+    With no `geometry` it speaks only version 1. The three error inputs count one event for each clock that they are high.
+    """
+
+    node_id: In(32)
+    requests: In(READING)
+    answers: Out(stream.Signature(8))
+    framing_error: In(1)
+    overrun: In(1)
+    oversized: In(1)
+    keyed: Out(1)
+    rejected: Out(1)
+
+    def __init__(self, geometry: Geometry | None) -> None:
+        self._geometry = geometry
+        super().__init__()
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.sequencer = sequencer = Sequencer(program(full=self._geometry is not None))
+        m.submodules.siphash = siphash = SipHash()
+        m.submodules.keys = keys = KeyStore()
+        m.submodules.dot = dot = ChunkDot()
+        m.submodules.store = store = OperandStore()
+        wiring.connect(m, sequencer.hash, siphash.message)
+        wiring.connect(m, sequencer.send, wiring.flipped(self.answers))
+        wiring.connect(m, siphash.tag, sequencer.tag)
+        wiring.connect(m, dot.result, sequencer.dot)
+        wiring.connect(m, store.stored, sequencer.store)
+        byte, put = sequencer.byte, sequencer.put
+        m.d.comb += [
+            *(block.byte.eq(byte) for block in (keys, dot, store)),
+            self.requests.offset.eq(sequencer.offset),
+            self.requests.release.eq(put[Target.RELEASE]),
+            sequencer.request.eq(self.requests.byte),
+            siphash.key.eq(keys.key),
+            siphash.finish.eq(sequencer.wants_tag),
+            keys.put.eq(put[Target.KEY]),
+            keys.lock.eq(put[Target.LOCK]),
+            dot.put_weights.eq(put[Target.WEIGHTS]),
+            dot.put_mask.eq(put[Target.MASK]),
+            dot.put_operand.eq(put[Target.OPERAND]),
+            store.put_plane.eq(put[Target.PLANE]),
+            store.put_chunk.eq(put[Target.CHUNK]),
+            store.put_data.eq(put[Target.STORE]),
+            self.keyed.eq(keys.locked),
+        ]
+
+        op, status = Signal(8), Signal(3)
+        with m.If(put[Target.OP]):
+            m.d.sync += [op.eq(byte), status.eq(Mux(keys.locked, Status.OK, Status.NO_KEY))]
+        with m.If(put[Target.STATUS]):
+            m.d.sync += status.eq(byte)
+        conditions = {
+            Condition.ALWAYS: Const(1),
+            Condition.WAITING: self.requests.waiting,
+            Condition.KEYED: keys.locked,
+            Condition.IS_SETKEY: op == Op.SETKEY,
+            Condition.IS_SETX: op == Op.SETX,
+            Condition.IS_DOT6: op == Op.DOT6,
+        }
+        registers = {"status": status, "node_id": self.node_id}
+        if self._geometry:
+            self._add_version_2(m, self._geometry, sequencer, op, conditions, registers)
+        m.d.sync += sequencer.conditions.eq(Cat(conditions.get(condition, 0) for condition in Condition))
+        m.d.comb += sequencer.registers.eq(_read_register(m, registers, sequencer.offset))
+        return m
+
+    def _add_version_2(
+        self,
+        m: Module,
+        geometry: Geometry,
+        sequencer: Sequencer,
+        op: Signal,
+        conditions: dict[Condition, Value],
+        registers: dict[str, Value],
+    ) -> None:
+        m.submodules.admission = admission = Admission(geometry.words)
+        m.submodules.rows = rows = RowEngine(geometry)
+        wiring.connect(m, rows.results, sequencer.results)
+        header, put = admission.header, sequencer.put
+        is_tagged = (op > Op.INFO) & (op < v2.OPCODES.stop)
+        m.d.sync += [
+            rows.is_load.eq(op == Op.LOAD),
+            rows.is_vector.eq(op == Op.VECTOR),
+            rows.is_multiply.eq(op == Op.MULTIPLY),
+            rows.is_digest.eq(op == Op.DIGEST),
+            self.requests.length.eq(Mux(is_tagged, header.length, 0)),
+        ]
+        m.d.comb += [
+            *(block.byte.eq(sequencer.byte) for block in (admission, rows)),
+            *(getattr(rows, name).eq(header[name]) for name in ("address", "words", "rows", "width")),
+            admission.put.eq(put),
+            admission.keyed.eq(self.keyed),
+            rows.start.eq(put[Target.START]),
+            rows.put.eq(put[Target.DATA]),
+            sequencer.results_last.eq(rows.results_last),
+            sequencer.data_length.eq(header.length),
+            self.rejected.eq(put[Target.REJECT]),
+        ]
+        conditions |= {
+            Condition.IS_INFO: op == Op.INFO,
+            Condition.IS_TAGGED: is_tagged,
+            Condition.IS_MULTIPLY: rows.is_multiply,
+            Condition.IS_DIGEST: rows.is_digest,
+            Condition.UNTRUSTED: self.requests.untrusted,
+            Condition.HAS_DATA: header.length != 0,
+            Condition.ADMITTED: admission.admitted,
+            Condition.VALID: admission.valid,
+        }
+        state = admission.epoch, admission.last_nonce, admission.weights_stamp, admission.vector_stamp
+        errors = self.framing_error, self.overrun, self.rejected + self.oversized
+        info = v2.Info(
+            *(v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH),
+            *(geometry.words, VECTOR_WORDS, v2.MAX_DATA, REQUEST_BUFFER),
+            *state,
+            *(_counter(m, events) for events in errors),
+        )
+        registers |= info._asdict() | {"claim": admission.claim}
+
+
+def _counter(m: Module, events: Value) -> Signal:
+    count = Signal(16)
+    m.d.sync += count.eq(count + registered(m, events))
+    return count
+
+
+def _read_register(m: Module, registers: dict[str, Value], offset: Value) -> Value:
+    """The byte at `offset`, two clocks later."""
+    joined = Cat((Value.cast(value) | Const(0, 8 * REGISTER_SIZES[name])) for name, value in registers.items())
+    groups = [registered(m, joined[at : at + 128].word_select(offset[:4], 8)) for at in range(0, len(joined), 128)]
+    return registered(m, Array(groups)[offset[4:7]])

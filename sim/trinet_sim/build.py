@@ -1,0 +1,100 @@
+"""Builds a simulator for some Verilog, once, and keeps it in the user's cache."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+import trinet.wire
+import trinet_rtl
+from trinet.errors import InputError
+
+HERE = Path(__file__).parent
+PROGRAMS = {"verilator": ("verilator", "make", "g++"), "icarus": ("iverilog", "vvp")}
+TOP = "simulated"
+
+
+@dataclass(frozen=True)
+class Design:
+    """A module `simulated` with the ports that the drivers expect."""
+
+    verilog: Callable[[], str]
+    fingerprint: str | None
+    """Changes whenever the Verilog would. None for a design that is never taken from the cache."""
+    files: Sequence[Path] = ()
+
+
+def own_design(full: bool) -> Design:
+    def verilog() -> str:
+        from trinet_rtl.node import Node
+        from trinet_rtl.verilog import to_verilog
+        from trinet_rtl.weight_memory import Geometry
+
+        return to_verilog(Node(Geometry(blocks=False) if full else None), TOP)
+
+    return Design(verilog, f"{full} {gateware_hash()}")
+
+
+def gateware_hash() -> str:
+    folders = (Path(package.__file__ or "").parent for package in (trinet_rtl, trinet.wire))
+    return _hash([version("amaranth").encode()] + [f.read_bytes() for at in folders for f in sorted(at.rglob("*.py"))])
+
+
+def build(engine: str, design: Design, folder: Path, trace: bool = False) -> Path:
+    """The built simulator: in the cache if it can be, or else in `folder`."""
+    for program in PROGRAMS[engine]:
+        if not shutil.which(program):
+            package = "iverilog" if engine == "icarus" else program
+            raise InputError(f"{program} is not installed; on Debian or Ubuntu, run: sudo apt-get install {package}")
+    if design.fingerprint is None:
+        return _compile(engine, design, folder, trace)
+    tool = subprocess.run([PROGRAMS[engine][0], "-V" if engine == "icarus" else "--version"], capture_output=True)
+    sources = [(HERE / name).read_bytes() for name in ("driver.cpp", "driver.v", "build.py")]
+    name = f"{engine}-{_hash([tool.stdout, f'{design.fingerprint} {trace}'.encode(), *sources])}"
+    cache = Path(os.environ.get("TRINET_CACHE") or user_cache_path("trinet")) / "simulators"
+    # A file's name ends in the hash of its contents, so a damaged one is never run.
+    for cached in cache.glob(f"{name}-*"):
+        if cached.name == f"{name}-{_hash([cached.read_bytes()])}" and os.access(cached, os.X_OK):
+            return cached
+    print(f"trinet: building the {engine} simulator, which later runs reuse", file=sys.stderr)
+    built = _compile(engine, design, folder, trace)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as staging:
+            Path(shutil.copy(built, staging)).replace(cache / f"{name}-{_hash([built.read_bytes()])}")
+    except OSError as error:
+        print(f"trinet: cannot keep the simulator in {cache}: {error.strerror}", file=sys.stderr)
+    return built
+
+
+def _compile(engine: str, design: Design, folder: Path, trace: bool) -> Path:
+    (folder / "simulated.v").write_text(design.verilog(), encoding="utf-8")
+    files = [str(path.resolve()) for path in design.files]
+    includes = [f"-I{Path(path).parent}" for path in files]
+    if engine == "icarus":
+        # As SystemVerilog, Amaranth's combinational blocks would never run at time zero.
+        standard = "-g2012" if any(path.endswith(".sv") for path in files) else "-g2005"
+        command = ["iverilog", standard, "-s", "driver", "-o", "simulator", str(HERE / "driver.v")]
+    else:
+        shutil.copy(HERE / "driver.cpp", folder)
+        command = ["verilator", "--cc", "--exe", "--build", "-j", "2", "--Mdir", ".", "-o", "simulator", "driver.cpp"]
+        command += ["--top-module", TOP, "-O3", "--x-assign", "0", "--x-initial", "0", "--noassert", "--no-timing"]
+        command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-MAKEFLAGS", "OPT_FAST=-O2", *["--trace"] * trace]
+    result = subprocess.run([*command, *includes, "simulated.v", *files], cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        lines = result.stderr.splitlines() or ["no message"]
+        cause = next((line for line in lines if "error" in line.lower()), lines[0])
+        raise InputError(f"{command[0]} could not build the node: {cause.strip()}")
+    return folder / "simulator"
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]

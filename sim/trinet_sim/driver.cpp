@@ -1,0 +1,70 @@
+// The host's side of the UART, for Verilator. simulator.py describes the commands; driver.v is its twin for Icarus.
+#include <cstdint>
+#include <iostream>
+#include <string>
+
+#include "Vsimulated.h"
+#include "verilated.h"
+#if VM_TRACE
+#include "verilated_vcd_c.h"
+#endif
+
+int main(int argc, char** argv) {
+    VerilatedContext context;
+    context.traceEverOn(VM_TRACE);
+    Vsimulated node{&context};
+#if VM_TRACE
+    VerilatedVcdC waves;
+    node.trace(&waves, 99);
+    waves.open(argv[1]);
+#endif
+    auto tick = [&] {
+        for (int level : {0, 1}) {
+            node.clk = level;
+            node.eval();
+#if VM_TRACE
+            waves.dump(context.time());
+            context.timeInc(5000);
+#endif
+        }
+    };
+    std::ios::sync_with_stdio(false);
+    node.rx = 1;
+    uint32_t node_id, reset, period, clocks, room, count;
+    uint32_t sending = 0, receiving = 0;  // shift registers, each with a marker bit
+    int32_t send_wait = 0, receive_wait = 0;  // in sixteenths of a clock
+    std::string input, output;
+    while (std::cin >> std::hex >> node_id >> reset >> period >> clocks >> room >> count >> input) {
+        node.node_id = node_id;
+        node.period = period;
+        node.rst = reset;
+        uint32_t taken = 0;
+        output = "-";
+        for (; clocks; clocks--) {
+            if (send_wait < 16) {
+                if (!sending && taken < count && !node.rts_n)
+                    sending = 0x200 | std::stoi(input.substr(1 + 2 * taken++, 2), nullptr, 16) << 1;
+                if (sending) node.rx = sending & 1, sending >>= 1, send_wait += period;
+            }
+            if (send_wait >= 16) send_wait -= 16;
+            node.cts_n = output.size() / 2 >= room;
+            tick();
+            if (!receiving) {
+                if (!node.tx && !reset) receiving = 0x200, receive_wait = period / 2;
+            } else if ((receive_wait -= 16) < 16) {
+                receive_wait += period;
+                if (receiving & 1) {
+                    for (int shift : {6, 2}) output += "0123456789abcdef"[receiving >> shift & 15];
+                    receiving = 0;
+                } else {
+                    receiving = receiving >> 1 | node.tx << 9;
+                }
+            }
+        }
+#if VM_TRACE
+        waves.flush();
+#endif
+        std::cout << "@uart " << output << ' ' << std::hex << taken << std::endl;
+    }
+    node.final();
+}

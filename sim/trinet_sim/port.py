@@ -1,0 +1,45 @@
+"""Simulated RTL as a link."""
+
+from trinet.link.base import LocalLink
+from trinet_rtl.baud import MIN_CLOCKS_A_BIT
+from trinet_sim.build import own_design
+from trinet_sim.simulator import Simulator
+
+QUIET_CLOCKS = 100_000
+"""Longer than the node works in silence on any request that the host sends."""
+SLICE_BYTES = range(32, 513)
+"""Byte times to run before looking again: enough to hide the cost of a command, and short enough to stay responsive."""
+
+
+class SimulatedLink(LocalLink):
+    def __init__(self, simulator: Simulator) -> None:
+        self.simulator, self.name = simulator, simulator.engine
+        self.answerer = f"RTL simulated in {simulator.engine.capitalize()} (no board took part)"
+        self._quiet_since = -self._patience
+
+    def write(self, data: bytes) -> None:
+        self.simulator.unsent += data
+
+    def advance(self) -> bytes:
+        simulator = self.simulator
+        sending = len(simulator.unsent)
+        byte_times = min(max(sending, SLICE_BYTES[0]), SLICE_BYTES[-1])
+        answers = simulator.run(round(10 * byte_times * simulator.clocks_a_bit))
+        if answers or len(simulator.unsent) < sending:
+            self._quiet_since = simulator.clocks
+        return answers
+
+    @property
+    def idle(self) -> bool:
+        return not self.simulator.unsent and self.simulator.clocks - self._quiet_since >= self._patience
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    @property
+    def _patience(self) -> int:
+        return max(QUIET_CLOCKS, round(1000 * self.simulator.clocks_a_bit))
+
+
+def simulated_node(engine: str, node_id: int, full: bool, clocks_a_bit: float = MIN_CLOCKS_A_BIT) -> SimulatedLink:
+    return SimulatedLink(Simulator(engine, own_design(full), node_id, clocks_a_bit))
