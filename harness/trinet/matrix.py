@@ -1,6 +1,6 @@
 """A weight matrix as the exact integers that a node multiplies by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class Matrix:
     kind: str
     weights: Integers
     planes: int = 1
+    first_row: int = 0
+    """Where these rows start in the model's matrix, if they are only a part of it."""
 
     @property
     def name(self) -> str:
@@ -32,6 +34,11 @@ class Matrix:
     @property
     def columns(self) -> int:
         return int(self.weights.shape[1])
+
+    def part(self, start: int, stop: int) -> "Matrix":
+        if (start, stop) == (0, self.rows):
+            return self
+        return replace(self, weights=self.weights[start:stop], first_row=self.first_row + start)
 
     def trits(self, start: int, stop: int) -> Trits:
         """Rows `start` to `stop` as a node sees them: each row's planes in turn, least significant first."""

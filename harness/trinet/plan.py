@@ -2,11 +2,12 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from trinet.engine.sweep import Piece, Sweep
 from trinet.errors import InputError
 from trinet.matrix import KINDS, Matrix
 from trinet.model.types import Model
@@ -15,8 +16,6 @@ from trinet.trits import ACTIVATION_DIGITS, Integers
 ACTIVATIONS = {"ternary": 1, "int8": ACTIVATION_DIGITS}
 """The balanced-ternary digits of each kind of activation."""
 MAX_VECTORS = 1_000_000
-BATCH = 96
-"""Vectors held at once, which keeps a run's memory flat. A multiple of the six that a DOT6 takes."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,9 @@ class Plan:
             raise InputError("no matrix is selected, and a run that checks nothing cannot pass")
         return chosen
 
-    def batches(self) -> Iterator[range]:
-        return (range(start, min(start + BATCH, self.vectors)) for start in range(0, self.vectors, BATCH))
+    def sweep(self, model: Model) -> Sweep:
+        pieces = [Piece(matrix, range(self.vectors)) for matrix in self.select(model)]
+        return Sweep(pieces, self.digits, self.test_vectors)
 
     def test_vectors(self, matrix: Matrix, batch: range) -> Integers:
         """From SHAKE-256, so that a seed gives the same vectors on every machine and in every release."""

@@ -4,7 +4,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from trinet.errors import CheckError, LinkError
+from trinet.keys import node_name
 from trinet.link.conditions import CONDITIONS
+from trinet.link.session import Session
 from trinet.tally import Tally
 
 ROW_SUM = "row_sum"
@@ -19,9 +21,23 @@ class MatrixResult:
     rows_exact: int = 0
 
 
+@dataclass(frozen=True)
+class NodeShare:
+    port: str
+    node_id: str | None
+    receipts: int
+    bytes_sent: int
+    bytes_received: int
+    dropped: str | None
+
+    @classmethod
+    def of(cls, session: Session) -> "NodeShare":
+        node_id, tally = None if session.node_id is None else node_name(session.node_id), session.tally
+        return cls(session.link.name, node_id, tally.receipts, tally.bytes_sent, tally.bytes_received, session.dropped)
+
+
 @dataclass
 class Report:
-    port: str
     answerer: str
     model: str
     model_sha256: str
@@ -31,11 +47,19 @@ class Report:
     tally: Tally = field(default_factory=Tally)
     protocol: str | None = None
     check: str | None = None
-    node_id: str | None = None
+    nodes: list[NodeShare] = field(default_factory=list)
     jobs: int = 0
     seconds: float = 0
     stopped: str | None = None
     """Why the run ended early, if it did."""
+
+    @property
+    def port(self) -> str:
+        return ", ".join(node.port for node in self.nodes)
+
+    @property
+    def node_id(self) -> str | None:
+        return ", ".join(node.node_id for node in self.nodes if node.node_id) or None
 
     @property
     def rows(self) -> int:
@@ -55,5 +79,5 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "tally"} | vars(self.tally)
-        fields |= {name: [asdict(item) for item in fields[name]] for name in ("matrices", "failures")}
-        return {"verdict": self.verdict, "rows": self.rows, "rows_exact": self.rows_exact, **fields}
+        fields |= {name: [asdict(item) for item in fields[name]] for name in ("matrices", "nodes", "failures")}
+        return {name: getattr(self, name) for name in ("verdict", "port", "node_id", "rows", "rows_exact")} | fields

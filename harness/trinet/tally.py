@@ -28,6 +28,11 @@ class Tally:
     failures: list[Failure] = field(default_factory=list)
     """The first few failures, in detail."""
 
+    def __add__(self, other: "Tally") -> "Tally":
+        total = Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+        del total.failures[DETAILED_FAILURES:]
+        return total
+
     def accept(self, count: int, is_work: bool) -> None:
         if is_work:
             self.receipts += count

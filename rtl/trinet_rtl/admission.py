@@ -46,7 +46,9 @@ class Admission(wiring.Component):
 
         is_op = {op: registered(m, header.op == op) for op in (Op.LOAD, Op.VECTOR, Op.MULTIPLY, Op.DIGEST)}
         inside, has_words = registered(m, header.address < self._weight_words), registered(m, header.words != 0)
-        fits = (header.words <= VECTOR_WORDS) & (header.rows != 0) & (header.width != 0) & (header.width <= v2.MAX_WIDTH)
+        fits = (
+            (header.words <= VECTOR_WORDS) & (header.rows != 0) & (header.width != 0) & (header.width <= v2.MAX_WIDTH)
+        )
         m.d.sync += self.valid.eq(
             (is_op[Op.LOAD] & inside)
             | (is_op[Op.VECTOR] & registered(m, header.address < VECTOR_WORDS))

@@ -24,7 +24,7 @@ from trinet_rtl.weight_memory import Geometry
 class Core(wiring.Component):
     """Serves one request at a time, and releases it after the last byte of its answer. It waits for `answers`.
 
-    With no `geometry` it speaks only version 1. The three error inputs count one event for each clock that they are high.
+    With no `geometry` it speaks only version 1. Each error input is counted for every clock that it is high.
     """
 
     node_id: In(32)

@@ -1,4 +1,4 @@
-"""Every operation of the protocol, as steps for the sequencer. Read it beside docs/protocol-v1.md and protocol-v2.md."""
+"""Every operation of the protocol, as steps for the sequencer. Read it beside the protocol pages in docs/."""
 
 import struct
 from itertools import accumulate

@@ -10,8 +10,7 @@ from trinet_rtl.ram import Ram
 
 SLOT = v2.REQUEST_OVERHEAD - len(MAGIC)
 """The bytes that a request takes up besides its data, in either version."""
-OFFSET = range(SLOT + v2.MAX_DATA + 1)
-LENGTH = range(v2.MAX_DATA + 1)
+OFFSET = LENGTH = range(2048)
 FULL_MARGIN = 32
 CROWDED_MARGIN = 256
 
@@ -38,14 +37,17 @@ READING = wiring.Signature(
 
 
 class RequestQueue(wiring.Component):
-    """A ring of `size` bytes. `crowded` rises while there is still room for a sender to be stopped."""
+    """A ring of `size` bytes. An entry takes `slot` bytes and its data.
+
+    `crowded` rises while there is still room for a sender to be stopped.
+    """
 
     writing: In(WRITING)
     reading: Out(READING)
     crowded: Out(1)
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, slot: int = SLOT) -> None:
+        self._size, self._slot = size, slot
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
@@ -54,9 +56,9 @@ class RequestQueue(wiring.Component):
         writing, reading = self.writing, self.reading
         head, tail, used = (Signal(range(2 * self._size), name=name) for name in ("head", "tail", "used"))
         with m.If(writing.commit):
-            m.d.sync += tail.eq(tail + SLOT + writing.length)
+            m.d.sync += tail.eq(tail + self._slot + writing.length)
         with m.If(reading.release):
-            m.d.sync += head.eq(head + SLOT + reading.length)
+            m.d.sync += head.eq(head + self._slot + reading.length)
         m.d.sync += [
             used.eq(tail + writing.offset - head),
             writing.full.eq(used >= self._size - FULL_MARGIN),

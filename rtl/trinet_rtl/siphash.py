@@ -10,7 +10,7 @@ INITIAL = [int.from_bytes(b"somepseudorandomlygeneratedbytes"[at : at + 8], "big
 class SipHash(wiring.Component):
     """Takes 14 clocks for eight bytes, and up to 24 more to finish.
 
-    Hold `finish` after the last byte, until the eight bytes of `tag` have been taken. `key` is read as a message starts.
+    Hold `finish` after the last byte, until the first byte of `tag` is taken. `key` is read as a message starts.
     """
 
     key: In(128)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
-from amaranth.lib import data, enum
+from amaranth.lib import data
 
 
-class Source(enum.Enum, shape=3):
+class Source(IntEnum):
     CONSTANT = 0
     REQUEST = 1
     REGISTERS = 2
@@ -16,7 +17,7 @@ class Source(enum.Enum, shape=3):
     RESULTS = 6
 
 
-class Target(enum.IntEnum, shape=5):
+class Target(IntEnum):
     NONE = 0
     OP = 1
     STATUS = 2
@@ -39,7 +40,7 @@ class Target(enum.IntEnum, shape=5):
     DATA = 19
 
 
-class Condition(enum.IntEnum, shape=4):
+class Condition(IntEnum):
     ALWAYS = 0
     WAITING = 1
     KEYED = 2
@@ -56,7 +57,7 @@ class Condition(enum.IntEnum, shape=4):
     VALID = 13
 
 
-class Kind(enum.Enum, shape=3):
+class Kind(IntEnum):
     MOVE = 0
     MOVE_DATA = 1  # as many bytes as the request's data has
     MOVE_ALL = 2  # until the source says that it has finished

@@ -35,7 +35,7 @@ class Geometry:
 
 
 class WeightMemory(wiring.Component):
-    """One access a clock. `read_data` follows by `LATENCY` clocks. Past the end, reads give zero and writes are lost."""
+    """One access a clock. `read_data` follows by `LATENCY` clocks. Past the end, it reads zero and takes no write."""
 
     enable: In(1)
     write: In(1)

@@ -45,7 +45,8 @@ def split_list(text: str) -> list[str]:
 
 def add_port_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--port", help=f"a device, a pyserial URL, or {', '.join(BUILT_IN)} (default: $TRINET_PORT, or else virtual)")
+    ports = f"a device, a pyserial URL, udp://HOST:PORT, or {', '.join(BUILT_IN)}"
+    add("--port", action="append", help=f"{ports}; repeat it for several nodes (default: $TRINET_PORT, or virtual)")
     add("--keys", metavar="FILE", help="the key file, which every port but the built-in nodes needs")
     add("--rtscts", action="store_true", help="use hardware flow control, on an adapter that is wired for it")
     add("--timeout", type=seconds, metavar="SECONDS", help="silence that counts as a break (3, more for a slow node)")

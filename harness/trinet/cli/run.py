@@ -10,7 +10,7 @@ from trinet.connection import PROTOCOLS
 from trinet.matrix import KINDS
 from trinet.model.load import load_model
 from trinet.plan import ACTIVATIONS, Plan
-from trinet.report import EXIT_STATUS, Report
+from trinet.report import EXIT_STATUS, NodeShare, Report
 from trinet.verify import run
 
 
@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
     plan = Plan(args.matrices, args.layers, args.act, args.vectors, **seed)
     connection, model = connection_from(args, args.protocol), load_model(args.model)
     with progress_bar("receipts") as show:
-        report = run(plan, connection, model, lambda report: show(report.tally.receipts, report.jobs))
+        report = run(plan, connection, model, show)
     for failure in report.tally.failures:
         warn(f"rejected ({failure.reason}) at {failure.where}: {failure.detail}")
     if report.stopped and not any(failure.detail in report.stopped for failure in report.tally.failures):
@@ -62,12 +62,18 @@ def _table(report: Report) -> list[str]:
     return ["  ".join(map(str.rjust, line, widths)) for line in lines] + [""]
 
 
+def _share(node: NodeShare) -> str:
+    dropped = f"; dropped: {node.dropped}" if node.dropped else ""
+    return f"node      {node.node_id or 'unknown'} on {node.port}: {node.receipts:,} receipts{dropped}"
+
+
 def _summary(report: Report) -> list[str]:
     tally = report.tally
     rejected = ", ".join(f"{count:,} {reason}" for reason, count in tally.rejected.items()) or "none"
     counts = f"{tally.receipts:,} of {report.jobs:,} receipts, {report.rows_exact:,} of {report.rows:,} rows exact"
     return [
-        f"node      {report.node_id or 'unknown'}, protocol {report.protocol or 'unknown'}",
+        *map(_share, report.nodes),
+        f"protocol  {report.protocol or 'unknown'}",
         f"vectors   {report.act}, seed {report.seed}",
         f"checks    each receipt's status, nonce, node id and tag; {report.check or 'no result was reached'}",
         f"rejected  {rejected}; {tally.retries:,} retries",

@@ -14,9 +14,9 @@ from trinet.trits import Integers
 class Engine(ABC):
     """Gives exact matrix products, or raises."""
 
-    tally: Tally
     answerer: str
     """What does the arithmetic, in words for a verdict line."""
+    tally: Tally
 
     @abstractmethod
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:

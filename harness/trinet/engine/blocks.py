@@ -47,7 +47,7 @@ class Loads(BurstV2):
         super().__init__(requester.epoch, requests)
 
     def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:
-        self._page.unloaded.difference_update(self._offsets[index] for index in np.flatnonzero(accepted))
+        self._page.unloaded.difference_update(self._offsets[index] for index in np.flatnonzero(accepted).tolist())
 
 
 class Blocks(BurstV2):

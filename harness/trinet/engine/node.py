@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.engine.base import Engine
+from trinet.engine.sweep import Sweep, Sweeper
 from trinet.engine.work import Stack, Work
 from trinet.errors import CheckError, LinkError
 from trinet.link.burst import Burst
@@ -17,10 +17,8 @@ from trinet.matrix import Matrix
 from trinet.trits import Integers
 
 
-class NodeEngine(Engine):
-    protocol: str
+class NodeEngine(Sweeper):
     check = "every result recomputed"
-    """How the fifth condition is checked, in words for a report."""
 
     def __init__(self, session: Session) -> None:
         self.session, self.tally, self.answerer = session, session.tally, session.link.answerer
@@ -57,6 +55,7 @@ class NodeEngine(Engine):
             for work in waiting:
                 work.jobs = self.count_jobs(work.stack, *work.digits.shape[:2])
                 work.jobs_a_row = self._jobs_a_row(work)
+                work.node_id = self.session.node_id
                 open_works.append(work)
                 yield from self._plan(work)
             if last:
@@ -66,19 +65,26 @@ class NodeEngine(Engine):
             if open_works:
                 yield open_works.popleft() if open_works[0].finished else open_works[0]
 
+    def count_sweep(self, sweep: Sweep) -> int:
+        return sum(self.count_jobs((piece.matrix,), len(piece.vectors), sweep.digits) for piece in sweep.pieces)
+
+    def sweep(self, sweep: Sweep) -> Iterator[Work]:
+        self.jobs = self.count_sweep(sweep)
+        return self.stream(sweep.works(), last=True)
+
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
         work = Work(matrices, vectors)
         try:
             for _ in self.stream([work]):
-                self._raise_if_any_failed()
+                self.raise_if_any_failed()
         except LinkError:
-            self._raise_if_any_failed()
+            self.raise_if_any_failed()
             raise
         if not all(rows.all() for rows in work.complete()):
             raise CheckError("a result lacks one of its receipts")
         return work.products()
 
-    def _raise_if_any_failed(self) -> None:
+    def raise_if_any_failed(self) -> None:
         """A node that has failed a check once is not used again."""
         if any(reason in CONDITIONS for reason in self.tally.rejected):
             failure = next((item for item in self.tally.failures if item.reason in CONDITIONS), self.tally.failures[0])

@@ -32,7 +32,7 @@ class ResidentEngine(NodeEngine):
         self._requester: Requester | None = None
         self._info: v2.Info | None = None
         # A block of two-byte results fills 3/8 of the window. The rest keeps the line busy for one USB round trip.
-        rows = (session.policy.answer_limit * 3 // 8 - v2.ANSWER_OVERHEAD) // 2
+        rows = (session.policy.limits.answer_bytes * 3 // 8 - v2.ANSWER_OVERHEAD) // 2
         self._block_rows = min(max(rows, MIN_BLOCK_ROWS), v2.MAX_ROWS)
 
     def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int:
@@ -85,7 +85,9 @@ class ResidentEngine(NodeEngine):
                 page.uses += len(work.vectors) - first_vector
                 for vector in range(first_vector, len(work.vectors)):
                     yield _send_vector(self._requester, work.digits[vector])
-                    yield Blocks(self._requester, work, vector, page, key[1], block * self._block_rows, self._block_rows)
+                    yield Blocks(
+                        self._requester, work, vector, page, key[1], block * self._block_rows, self._block_rows
+                    )
                     block = 0
             skipped = max(0, skipped - jobs)
 

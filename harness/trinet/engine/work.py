@@ -34,7 +34,7 @@ def row_name(stack: Stack, row: int) -> str:
             break
         row -= matrix.rows * matrix.planes
     plane = f" plane {row % matrix.planes}" if matrix.planes > 1 else ""
-    return f"{matrix.name} row {row // matrix.planes}{plane}"
+    return f"{matrix.name} row {matrix.first_row + row // matrix.planes}{plane}"
 
 
 class Work:
@@ -54,6 +54,7 @@ class Work:
         self.counted = np.zeros(self.sums.shape, np.int32)
         """Accepted jobs behind each sum."""
         self.jobs = self.jobs_a_row = self.settled = 0
+        self.node_id: int | None = None
 
     @property
     def finished(self) -> bool:

@@ -14,6 +14,8 @@ class Link(ABC):
     name: str
     answerer: str
     """What is at the far end, in words for a verdict line."""
+    datagrams = False
+    """Whether requests travel one by one, on a network that loses some as a matter of course."""
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
@@ -21,6 +23,10 @@ class Link(ABC):
     @abstractmethod
     def read(self, wanted: int, timeout: float) -> bytes:
         """What has arrived, perhaps more or less than `wanted`. Empty only after `timeout` seconds of silence."""
+
+    def leftovers(self) -> bytes:
+        """Answers that came behind a missing one, and so were never read."""
+        return b""
 
     def reopen(self) -> None:  # noqa: B027
         """Try to get the port back after a `LinkLostError`."""

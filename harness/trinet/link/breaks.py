@@ -12,12 +12,14 @@ from trinet.tally import Failure
 HOLE = "hole"
 
 
-class Break(Exception):  # noqa: N818
+class Break(Exception):
     """Answers can no longer be matched to requests. A retry may get past it; if none is left, it ends the work."""
 
     def __init__(self, failure: Failure, *, port_lost: bool = False) -> None:
         super().__init__(failure)
         self.failure, self.port_lost = failure, port_lost
+        self.final = False
+        """Set if the node signed a wrong answer, which is never retried."""
 
     def error(self) -> TrinetError:
         if self.failure.reason in CONDITIONS:
@@ -50,13 +52,15 @@ def diagnose(window: Window, judgement: Judgement, index: int) -> Break:
         cause = f"{window.owed:,} answer bytes never came"
     else:
         cause = "bytes came that are no part of any answer"
-    detail = f"{cause}; at offset {window.offset + start:,} the stream reads {before.hex()} | {after.hex() or 'nothing'}"
+    detail = (
+        f"{cause}; at offset {window.offset + start:,} the stream reads {before.hex()} | {after.hex() or 'nothing'}"
+    )
     return Break(Failure(HOLE, burst.where(index), detail), port_lost=window.lost is not None)
 
 
-def signed_wrong_after(window: Window, first: int, signer: Signer) -> Iterator[Failure]:
+def signed_wrong_after(window: Window, leftovers: bytes, first: int, signer: Signer) -> Iterator[Failure]:
     """Find wrong answers that were validly signed behind a break, so that a retry cannot make them go away."""
-    received, cursor = bytes(window.received), window.bursts[0].span(first).start
+    received, cursor = bytes(window.received) + leftovers, window.bursts[0].span(first).start
     for burst in window.bursts:
         realigned = bytearray(burst.answer_ends[-1])
         for index in range(first, len(burst)):

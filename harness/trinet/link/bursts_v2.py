@@ -13,8 +13,6 @@ from trinet.link.conditions import Signer
 from trinet.wire import v2
 from trinet.wire.common import MAGIC, Answers, Op
 
-NONCE_OFFSET = 2
-
 
 class Request(NamedTuple):
     header: v2.Header
@@ -48,7 +46,7 @@ class Requester:
 class BurstV2(Burst):
     """Requests whose answers have no result that could be wrong."""
 
-    nonce_offset = NONCE_OFFSET
+    nonce_offset = v2.NONCE_IN_ANSWER.start
 
     def __init__(self, epoch: int, requests: Iterable[Request]) -> None:
         self.epoch, self.sent = epoch, list(requests)
@@ -82,7 +80,7 @@ class BurstV2(Burst):
 class InfoQuestion(Burst):
     """Asks a node what it can do. `request` is a version 1 request, which an old node answers as MAC32."""
 
-    nonce_offset = NONCE_OFFSET
+    nonce_offset = v2.NONCE_IN_ANSWER.start
 
     def __init__(self, request: bytes) -> None:
         self.requests, self._challenge = request, request[len(MAGIC) + 1 : -1]

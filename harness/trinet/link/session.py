@@ -16,7 +16,7 @@ from trinet.link.bursts_v2 import InfoQuestion
 from trinet.link.conditions import Flaw, Judgement, Signer, judge
 from trinet.link.greeting import WHERE, greet
 from trinet.link.nonces import Nonces
-from trinet.link.window import Window
+from trinet.link.window import Limits, Window
 from trinet.tally import Failure, Tally
 from trinet.wire import v2
 from trinet.wire.common import ZERO_KEY, Status
@@ -25,13 +25,11 @@ DEFAULT_TIMEOUT = 3.0
 SLOW_NODE_FACTOR = 20
 PROBES_BEFORE_KEY = 64
 MAX_UNSIGNED_REJECTIONS = 1000
-REQUEST_LIMIT = 3584
-"""Unanswered request bytes that the operating system buffers without blocking a write."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    answer_limit: int
+    limits: Limits
     timeout: float | None = None
     """Seconds of silence that count as a break. By default 3, or more for a node that was slow to greet."""
     retries: int = 0
@@ -47,11 +45,14 @@ class Session:
         self.signer: Signer | None = None
         self.node_id: int | None = None
         """The id that the node gave, even if it then failed to prove it."""
+        self.dropped: str | None = None
+        """Why a fleet stopped using this node."""
         self.info: v2.Info | None = None
         """From the latest greeting, if it asked and the node speaks version 2."""
         self._timeout = policy.timeout or DEFAULT_TIMEOUT
         self._window: Window | None = None
         self._attempts = 0
+        self._stuck_since: float | None = None
         self._port_lost = False
 
     def open(self) -> None:
@@ -103,11 +104,11 @@ class Session:
         burst.credit(judgement.answers, accepted)
         self.tally.accept(int(accepted.sum()), burst.is_work)
         if settled and burst.is_progress:
-            self._attempts = 0
+            self._attempts, self._stuck_since = 0, None
         if broken:
-            for failure in signed_wrong_after(window, settled, judgement.signer):
+            for failure in signed_wrong_after(window, self.link.leftovers(), settled, judgement.signer):
                 self._reject(failure)
-                self._attempts = self.policy.retries
+                broken.final = True
         return broken
 
     def _goes_on_past_damage(self, window: Window, judgement: Judgement) -> bool:
@@ -122,9 +123,14 @@ class Session:
 
     def _spend_retry(self, broken: Break) -> None:
         self._port_lost |= broken.port_lost
-        if self._attempts >= self.policy.retries:
-            raise self._give_up(broken.failure)
-        self._attempts += 1
+        if self._stuck_since is None:
+            self._stuck_since = self.link.now()
+        # A network loses datagrams as a matter of course, so there only a whole timeout without progress is a break.
+        routine = self.link.datagrams and broken.failure.reason == HOLE
+        if broken.final or not (routine and self.link.now() - self._stuck_since < self._timeout):
+            if broken.final or self._attempts >= self.policy.retries:
+                raise self._give_up(broken.failure)
+            self._attempts, self._stuck_since = self._attempts + 1, None
         self.tally.retries += 1
 
     def _give_up(self, failure: Failure) -> Exception:
@@ -135,8 +141,10 @@ class Session:
         self.tally.reject(failure.reason, lambda: failure)
 
     def _new_window(self) -> Window:
-        request_limit = min(REQUEST_LIMIT, self.info.request_buffer) if self.info else REQUEST_LIMIT
-        return Window(self.link, self.tally, self.policy.answer_limit, request_limit, self._timeout)
+        limits = self.policy.limits
+        if self.info:
+            limits = limits._replace(request_bytes=min(limits.request_bytes, self.info.request_buffer))
+        return Window(self.link, self.tally, limits, self._timeout)
 
     def _identify(self, may_set_key: bool = True) -> Window:
         started = self.link.now()
@@ -150,7 +158,8 @@ class Session:
             self._require(judge(question, raw, Signer(node_id, ZERO_KEY)))
             if not (self.policy.setkey and may_set_key):
                 state = "has lost its key, as it does in a reset" if self.signer else "has no key"
-                raise self._give_up(Failure("status", WHERE, f"node {node_name(node_id)} {state}; --setkey sets one"))
+                advice = "--setkey sets one, over the UART"
+                raise self._give_up(Failure("status", WHERE, f"node {node_name(node_id)} {state}; {advice}"))
             self._set_key(self._signer_for(node_id))
             return self._identify(may_set_key=False)
         signer = self._signer_for(node_id)

@@ -3,22 +3,33 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from trinet.errors import InputError
 from trinet.link.base import Link, LinkLostError
 from trinet.link.burst import Burst
 from trinet.link.cp2102n import RECEIVE_BUFFER
 from trinet.tally import Tally
-from trinet.wire import v1
+from trinet.wire import v1, v2
 
 CONTEXT_BYTES = 24
 DEFAULT_WINDOW = 24
 MAX_WINDOW = (RECEIVE_BUFFER - 1) // v1.ANSWER_SIZE
 MAX_WINDOW_RTSCTS = 128
+REQUEST_BYTES = 3584
+"""What the operating system buffers without blocking a write."""
 
 
-def answer_limit(window: int, rtscts: bool) -> int:
-    """The answer bytes that a window of this many jobs keeps in flight."""
+class Limits(NamedTuple):
+    """The most that may be in flight."""
+
+    answer_bytes: int
+    request_bytes: int
+    requests: int
+
+
+def window_limits(window: int, rtscts: bool = False, datagrams: bool = False) -> Limits:
+    """On a serial line the window is so many MAC32 answers' worth of bytes. On a network it counts datagrams."""
     if window < 1:
         raise InputError("the window must be at least 1")
     if window > MAX_WINDOW and not rtscts:
@@ -28,15 +39,18 @@ def answer_limit(window: int, rtscts: bool) -> int:
         )
     if window > MAX_WINDOW_RTSCTS:
         raise InputError(f"the window is at most {MAX_WINDOW_RTSCTS}, even with --rtscts")
-    return window * v1.ANSWER_SIZE
+    if datagrams:
+        window = min(window, MAX_WINDOW)
+        return Limits(window * v2.MAX_DATA, REQUEST_BYTES, window)
+    return Limits(window * v1.ANSWER_SIZE, REQUEST_BYTES, window)
 
 
 class Window:
     """One unbroken stretch of requests and answers. After a break, a new window takes over."""
 
-    def __init__(self, link: Link, tally: Tally, answer_limit: int, request_limit: int, timeout: float) -> None:
+    def __init__(self, link: Link, tally: Tally, limits: Limits, timeout: float) -> None:
         self._link, self._tally, self._timeout = link, tally, timeout
-        self._answer_limit, self._request_limit = answer_limit, request_limit
+        self._answer_limit, self._request_limit, self._count_limit = limits
         self.bursts: deque[Burst] = deque()
         self.received = bytearray()
         """Answer bytes, from the start of `bursts[0]`."""
@@ -113,6 +127,7 @@ class Window:
         fits = min(
             bisect_right(answers, arrived + self._answer_limit),
             bisect_right(requests, requests[answered] + self._request_limit),
+            answered + self._count_limit + 1,
         )
         # One request may always be in flight, whatever its size.
         count = min(max(fits - 1, answered + 1), len(answers) - 1)

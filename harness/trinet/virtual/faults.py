@@ -181,7 +181,7 @@ def _replayed_load(node: FaultyNode, frame: bytes) -> bytes:
 def _flipped_memory(node: FaultyNode, frame: bytes) -> bytes:
     assert node.resident
     address = _header(frame).address
-    node.resident.write_weights(address, (node.resident.weights[address] ^ np.uint8([1, 0, 0, 0])).tobytes())
+    node.resident.write_weights(address, (node.resident.weights[address] ^ np.array([1, 0, 0, 0], np.uint8)).tobytes())
     return node.honest(frame)
 
 

@@ -38,8 +38,10 @@ class ResidentUnit:
         if frame[0] == Op.INFO:
             return self._info(frame[1:], node_id, key)
         header, data = v2.Header(*v2.HEADER.unpack_from(frame)), frame[_TAGGED_HEADER:]
-        if key is None or header.nonce <= self.last_nonce or MAGIC + frame != v2.request(
-            header, data, node_id, self.epoch, key
+        if (
+            key is None
+            or header.nonce <= self.last_nonce
+            or MAGIC + frame != v2.request(header, data, node_id, self.epoch, key)
         ):
             self.count_rejected()
             return b""

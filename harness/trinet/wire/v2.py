@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from trinet.wire.common import MAGIC, TAG_SIZE, Answers, Op, sign
 
 VERSION = 2
+UDP_PORT = 21586
 OPCODES = range(0x10, 0x40)
 ANSWER_MAGIC = 0xA6
 WORD_TRITS = 20
@@ -20,6 +21,9 @@ MAX_DATA = 1024
 MAX_ROWS = 255
 MAX_WIDTH = 3
 CHALLENGE_SIZE = 20
+INFO_REQUEST_SIZE = len(MAGIC) + 1 + CHALLENGE_SIZE + 1
+NONCE_IN_REQUEST = slice(3, 11)
+NONCE_IN_ANSWER = slice(2, 10)
 
 HEADER = struct.Struct("<BQHIHBB")
 REQUEST_OVERHEAD = len(MAGIC) + HEADER.size + TAG_SIZE
@@ -102,9 +106,11 @@ def answer_message(node_id: int, epoch: int, tagged_header: bytes, stamps: bytes
     return context(ANSWER_DOMAIN, node_id, epoch) + tagged_header + stamps + bytes([status]) + body
 
 
-def info_request(challenge: bytes) -> bytes:
-    """Shaped as a version 1 request, so that an old node answers it as MAC32 and is none the worse."""
-    return MAGIC + bytes([Op.INFO]) + challenge + b"\0"
+def request_size(start: bytes) -> int:
+    """The size of the request that starts with these bytes."""
+    if start[len(MAGIC)] == Op.INFO:
+        return INFO_REQUEST_SIZE
+    return REQUEST_OVERHEAD + Header(*HEADER.unpack_from(start, len(MAGIC))).length
 
 
 def info_message(node_id: int, challenge: bytes, status: int, body: bytes) -> bytes:
@@ -128,7 +134,9 @@ def read_answers(raw: bytes, ends: Sequence[int]) -> Answers:
         start = end
     fields = np.frombuffer(b"".join(heads), _HEAD_FIELDS)
     body = np.frombuffer(b"".join(bodies), np.uint8)
-    return Answers(fields["magic"] == ANSWER_MAGIC, fields["status"], fields["nonce"], fields["id"], fields["tag"], body)
+    return Answers(
+        fields["magic"] == ANSWER_MAGIC, fields["status"], fields["nonce"], fields["id"], fields["tag"], body
+    )
 
 
 def width_for(bound: int) -> int:

@@ -1,0 +1,46 @@
+"""Many matrices, each times many vectors that are made as they are needed: the work of a run."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trinet.engine.base import Engine
+from trinet.engine.work import Work
+from trinet.matrix import Matrix
+from trinet.trits import Integers
+
+BATCH = 96
+"""Vectors held at once, which keeps memory flat. A multiple of the six that a DOT6 takes."""
+
+
+class Piece(NamedTuple):
+    matrix: Matrix
+    vectors: range
+
+
+@dataclass(frozen=True)
+class Sweep:
+    pieces: Sequence[Piece]
+    digits: int
+    activations: Callable[[Matrix, range], Integers]
+
+    def works(self) -> Iterator[Work]:
+        for matrix, vectors in self.pieces:
+            for start in range(0, len(vectors), BATCH):
+                batch = vectors[start : start + BATCH]
+                yield Work([matrix], self.activations(matrix, batch), self.digits, batch.start)
+
+
+class Sweeper(Engine):
+    """An engine made of nodes."""
+
+    protocol: str
+    check: str
+    """How the fifth condition is checked, in words for a report."""
+    jobs = 0
+    """The jobs of the sweep in hand."""
+
+    @abstractmethod
+    def sweep(self, sweep: Sweep) -> Iterator[Work]:
+        """Yield a work each time that it moves on. Answers that fail are counted in the tally, and leave gaps in it."""

@@ -1,0 +1,92 @@
+"""The node on the AX7203's pins."""
+
+from amaranth import Cat, ClockDomain, ClockSignal, Instance, Module, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.cdc import FFSynchronizer
+from amaranth.lib.wiring import In, Out
+
+from trinet_rtl.board.options import BuildOptions
+from trinet_rtl.board.pins import pins
+from trinet_rtl.ethernet.network import PHY, Network
+from trinet_rtl.ethernet.packets import Addresses
+from trinet_rtl.node import Node
+from trinet_rtl.weight_memory import Geometry
+
+CLOCK_AND_RESET = ("clk200_p", "clk200_n", "reset_n")
+HEARTBEAT_BITS = 27
+"""The first LED blinks at 0.75 Hz. A flash of the others lasts for one or two turns of the low 22 bits, of 42 ms."""
+FLASH_BITS = 22
+
+
+class Board(wiring.Component):
+    """Everything behind the 100 MHz clock, with a port for each pin. The LEDs say: alive, keyed, traffic, error."""
+
+    def __init__(self, options: BuildOptions) -> None:
+        self._options = options
+        ports = {name: pin for name, pin in pins(options).items() if name not in CLOCK_AND_RESET}
+        super().__init__({name: Out(1) if pin.is_output else In(1) for name, pin in ports.items()})
+
+    def elaborate(self, platform: object) -> Module:
+        m, options = Module(), self._options
+        geometry = None if options.node == "small" else Geometry(options.weight_words)
+        network = Network(Addresses(options.mac_bytes, options.ip, options.udp_port)) if options.ip else None
+        m.submodules.node = node = Node(geometry, network)
+        m.d.comb += [node.period.eq(options.period), node.node_id.eq(options.node_id)]
+        m.d.comb += [node.rx.eq(self.rx), self.tx.eq(node.tx)]
+        if options.uart == "header":
+            m.d.comb += [node.cts_n.eq(self.cts_n), self.rts_n.eq(node.rts_n)]
+        for name, member in PHY.members.items() if network else ():
+            inner = getattr(node.phy, name)
+            outer = self._bus(f"phy_{name}", len(inner))
+            m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+
+        ticks = Signal(HEARTBEAT_BITS)
+        m.d.sync += ticks.eq(ticks + 1)
+        turn = Signal()
+        m.d.sync += turn.eq(ticks[:FLASH_BITS].all())
+        lit = Cat(ticks[-1], node.keyed, _flash(m, node.traffic, turn), _flash(m, node.error, turn))
+        m.d.comb += self._bus("led_n", len(lit)).eq(~lit)
+        return m
+
+    def _bus(self, name: str, width: int) -> Value:
+        return getattr(self, name) if width == 1 else Cat(getattr(self, f"{name}{bit}") for bit in range(width))
+
+
+class Top(wiring.Component):
+    """`Board` with its clock and reset. With `xilinx` off, the clock is a plain 100 MHz on `clk200_p`, for any chip."""
+
+    def __init__(self, options: BuildOptions, xilinx: bool = True) -> None:
+        self._options, self._xilinx = options, xilinx
+        super().__init__({name: Out(1) if pin.is_output else In(1) for name, pin in pins(options).items()})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.domains.sync = core = ClockDomain()
+        m.domains.startup = startup = ClockDomain(reset_less=True)
+        m.d.comb += [core.clk.eq(self._halved(m) if self._xilinx else self.clk200_p), startup.clk.eq(core.clk)]
+        # The synchroniser starts high, which also resets the node as the bitstream loads.
+        m.submodules.reset = FFSynchronizer(~self.reset_n, core.rst, o_domain="startup", init=1, stages=3)
+        m.submodules.board = board = Board(self._options)
+        for name, member in board.signature.members.items():
+            inner, outer = getattr(board, name), getattr(self, name)
+            m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+        return m
+
+    def _halved(self, m: Module) -> Signal:
+        """A flip-flop halves the clock, because openXC7's PLLs and MMCMs have been unreliable."""
+        m.domains.crystal = ClockDomain(reset_less=True)
+        pad, half, buffered = Signal(), Signal(), Signal()
+        m.submodules.pad = Instance("IBUFDS", i_I=self.clk200_p, i_IB=self.clk200_n, o_O=pad)
+        m.submodules.crystal_buffer = Instance("BUFG", i_I=pad, o_O=ClockSignal("crystal"))
+        m.submodules.core_buffer = Instance("BUFG", i_I=half, o_O=buffered)
+        m.d.crystal += half.eq(~half)
+        return buffered
+
+
+def _flash(m: Module, event: Value, turn: Value) -> Value:
+    turns = Signal(2)
+    with m.If(event):
+        m.d.sync += turns.eq(0b11)
+    with m.Elif(turn):
+        m.d.sync += turns.eq(turns >> 1)
+    return turns[0]

@@ -1,0 +1,1 @@
+"""Version 2 over UDP, on 100 Mbit/s RGMII."""

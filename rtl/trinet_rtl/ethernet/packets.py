@@ -1,0 +1,48 @@
+"""The node's addresses, and what it remembers of a packet in order to reply."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from ipaddress import IPv4Address
+
+from amaranth.lib import data
+
+from trinet.wire.v2 import UDP_PORT
+
+MIN_FRAME = 64
+MAX_FRAME = 1518
+FCS_SIZE = 4
+ETHERNET_HEADER = 14
+IP_HEADER = 20
+HEADERS = 42
+"""Ethernet, IP and UDP headers; or Ethernet and ARP."""
+ECHO_PAYLOAD = 38
+"""Where an echo's identifier starts. From there on, the reply is a copy."""
+ARP_PREFIX = bytes.fromhex("0806 0001 0800 06 04")
+ICMP, UDP = 1, 17
+
+
+@dataclass(frozen=True)
+class Addresses:
+    mac: bytes = bytes.fromhex("02005452494e")
+    ip: IPv4Address = IPv4Address("192.168.1.50")  # noqa: RUF009
+    port: int = UDP_PORT
+
+
+class Kind(IntEnum):
+    ARP = 0
+    ECHO = 1
+    UDP = 2
+
+
+DESCRIPTOR = data.StructLayout(
+    {
+        "kind": 8,
+        "length": 16,  # of the payload
+        # The sender's, with their bytes in the order of the wire:
+        "mac": 48,
+        "ip": 32,
+        "port": 16,  # or an echo's checksum
+    }
+)
+DESCRIPTOR_SIZE = DESCRIPTOR.size // 8
+SENDER_AT = 3
