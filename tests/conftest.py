@@ -1,6 +1,9 @@
+from collections import defaultdict
+
 import pytest
 from hypothesis import settings
 
+from support import KEYS, tc02_bytes
 from trinet.model.load import load_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -15,3 +18,42 @@ def bundled():
 @pytest.fixture(autouse=True)
 def no_port_from_the_environment(monkeypatch):
     monkeypatch.delenv("TRINET_PORT", raising=False)
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "tiny.tc02"
+    path.write_bytes(tc02_bytes())
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_path):
+    return load_model(tiny_path)
+
+
+@pytest.fixture
+def key_file(tmp_path):
+    path = tmp_path / "test.keys"
+    path.write_text("".join(f"{node_id:08x} {key.hex()}\n" for node_id, key in KEYS.items()))
+    return path
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The fault suite's table: what was injected, and what caught it."""
+    table = defaultdict(lambda: defaultdict(set))
+    for report in terminalreporter.stats.get("passed", []):
+        for _, (fault, protocol, caught_by) in (item for item in report.user_properties if item[0] == "fault"):
+            table[fault][caught_by].add(protocol)
+    if table:
+        terminalreporter.section("faults, and what caught them")
+    for fault, catches in sorted(table.items()):
+        line = "; ".join(f"{check} ({', '.join(sorted(protocols))})" for check, protocols in sorted(catches.items()))
+        terminalreporter.line(f"{fault:<22}{line}")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and reporter.stats.get("skipped"):
+        reporter.line("A skipped test counts as a missing one.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

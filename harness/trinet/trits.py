@@ -23,7 +23,7 @@ def to_digits(values: Integers, count: int) -> Trits:
     if values.size and (values.min() < -limit or values.max() > limit):
         raise ValueError(f"{count} balanced-ternary digits hold -{limit}..{limit} only")
     # Adding 11...1 in base 3 turns balanced digits into ordinary ones.
-    rest = values.astype(np.int16 if count < 10 else np.int64) + limit
+    rest: Integers = np.add(values, limit, dtype=np.int16 if count < 10 else np.int64)
     planes = np.empty((count, *values.shape), np.int8)
     for plane in range(count):
         higher = rest // 3
@@ -52,7 +52,7 @@ def cut(trits: Trits, size: int) -> Trits:
 def pack_pairs(trits: Trits) -> Bytes:
     """Four trits a byte along the last axis, first trit lowest: +1 is code 1 and -1 is code 2."""
     codes = ((trits > 0).view(np.uint8) | (trits < 0).view(np.uint8) * np.uint8(2)).view("<u4")
-    return (codes | codes >> 6 | codes >> 12 | codes >> 18).astype(np.uint8)
+    return np.asarray(codes | codes >> 6 | codes >> 12 | codes >> 18).astype(np.uint8)
 
 
 def pack_fives(trits: Trits) -> Bytes:

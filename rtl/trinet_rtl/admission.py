@@ -60,7 +60,7 @@ class Admission(wiring.Component):
             m.d.sync += self.last_nonce.eq(header.nonce)
         for op, stamp in (Op.LOAD, self.weights_stamp), (Op.VECTOR, self.vector_stamp):
             with m.If(put[Target.START] & is_op[op]):
-                m.d.sync += stamp.eq(header.nonce)
+                m.d.sync += stamp.eq(stamp ^ self.claim)
 
         # The epoch is SETKEY's nonce and the moment that it came, so no request outlives a reset.
         clock = Signal(32, reset_less=True)

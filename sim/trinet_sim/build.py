@@ -9,17 +9,18 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from ipaddress import IPv4Address
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-import trinet.wire
-import trinet_rtl
 from trinet.errors import InputError
+from trinet_rtl.sources import sources_hash
 
 HERE = Path(__file__).parent
 PROGRAMS = {"verilator": ("verilator", "make", "g++"), "icarus": ("iverilog", "vvp")}
 TOP = "simulated"
+NODE_MAC, NODE_IP = bytes.fromhex("02005452494e"), IPv4Address("192.0.2.2")
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,21 @@ class Design:
     fingerprint: str | None
     """Changes whenever the Verilog would. None for a design that is never taken from the cache."""
     files: Sequence[Path] = ()
+    network: bool = False
 
 
-def own_design(full: bool) -> Design:
+def own_design(full: bool, network: bool = False) -> Design:
     def verilog() -> str:
+        from trinet_rtl.ethernet.network import Network
+        from trinet_rtl.ethernet.packets import Addresses
         from trinet_rtl.node import Node
         from trinet_rtl.verilog import to_verilog
         from trinet_rtl.weight_memory import Geometry
 
-        return to_verilog(Node(Geometry(blocks=False) if full else None), TOP)
+        geometry = Geometry(blocks=False) if full else None
+        return to_verilog(Node(geometry, Network(Addresses(NODE_MAC, NODE_IP)) if network else None), TOP)
 
-    return Design(verilog, f"{full} {gateware_hash()}")
-
-
-def gateware_hash() -> str:
-    folders = (Path(package.__file__ or "").parent for package in (trinet_rtl, trinet.wire))
-    return _hash([version("amaranth").encode()] + [f.read_bytes() for at in folders for f in sorted(at.rglob("*.py"))])
+    return Design(verilog, f"{full} {network} {sources_hash()} {version('amaranth')}", network=network)
 
 
 def build(engine: str, design: Design, folder: Path, trace: bool = False) -> Path:
@@ -88,6 +88,7 @@ def _compile(engine: str, design: Design, folder: Path, trace: bool) -> Path:
         command = ["verilator", "--cc", "--exe", "--build", "-j", "2", "--Mdir", ".", "-o", "simulator", "driver.cpp"]
         command += ["--top-module", TOP, "-O3", "--x-assign", "0", "--x-initial", "0", "--noassert", "--no-timing"]
         command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-MAKEFLAGS", "OPT_FAST=-O2", *["--trace"] * trace]
+        command += ["-CFLAGS", f"-DNETWORK={int(design.network)}"]
     result = subprocess.run([*command, *includes, "simulated.v", *files], cwd=folder, capture_output=True, text=True)
     if result.returncode:
         lines = result.stderr.splitlines() or ["no message"]

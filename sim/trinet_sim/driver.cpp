@@ -1,4 +1,4 @@
-// The host's side of the UART, for Verilator. simulator.py describes the commands; driver.v is its twin for Icarus.
+// The far end of the node's lines, for Verilator. simulator.py describes the commands; driver.v is its twin for Icarus.
 #include <cstdint>
 #include <iostream>
 #include <string>
@@ -8,6 +8,8 @@
 #if VM_TRACE
 #include "verilated_vcd_c.h"
 #endif
+
+static const char HEX[] = "0123456789abcdef";
 
 int main(int argc, char** argv) {
     VerilatedContext context;
@@ -33,14 +35,18 @@ int main(int argc, char** argv) {
     uint32_t node_id, reset, period, clocks, room, count;
     uint32_t sending = 0, receiving = 0;  // shift registers, each with a marker bit
     int32_t send_wait = 0, receive_wait = 0;  // in sixteenths of a clock
-    std::string input, output;
+    std::string input, output, nibbles_in, nibbles_out;
     while (std::cin >> std::hex >> node_id >> reset >> period >> clocks >> room >> count >> input) {
         node.node_id = node_id;
         node.period = period;
         node.rst = reset;
         uint32_t taken = 0;
         output = "-";
-        for (; clocks; clocks--) {
+#if NETWORK
+        std::cin >> nibbles_in;
+        nibbles_out = " -";
+#endif
+        for (uint32_t clock = 0; clock < clocks; clock++) {
             if (send_wait < 16) {
                 if (!sending && taken < count && !node.rts_n)
                     sending = 0x200 | std::stoi(input.substr(1 + 2 * taken++, 2), nullptr, 16) << 1;
@@ -48,13 +54,23 @@ int main(int argc, char** argv) {
             }
             if (send_wait >= 16) send_wait -= 16;
             node.cts_n = output.size() / 2 >= room;
+#if NETWORK
+            char nibble = 1 + clock / 4 < nibbles_in.size() ? nibbles_in[1 + clock / 4] : '.';
+            node.phy___05Frx_clk = clock % 4 < 2;
+            node.phy___05Frx_ctl = nibble != '.';
+            node.phy___05Frx_data = (nibble + (nibble > '9' ? 9 : 0)) & 15;
+            bool was_low = !node.phy___05Ftx_clk;
+#endif
             tick();
+#if NETWORK
+            if (was_low && node.phy___05Ftx_clk) nibbles_out += node.phy___05Ftx_ctl ? HEX[node.phy___05Ftx_data] : '.';
+#endif
             if (!receiving) {
                 if (!node.tx && !reset) receiving = 0x200, receive_wait = period / 2;
             } else if ((receive_wait -= 16) < 16) {
                 receive_wait += period;
                 if (receiving & 1) {
-                    for (int shift : {6, 2}) output += "0123456789abcdef"[receiving >> shift & 15];
+                    for (int shift : {6, 2}) output += HEX[receiving >> shift & 15];
                     receiving = 0;
                 } else {
                     receiving = receiving >> 1 | node.tx << 9;
@@ -64,7 +80,7 @@ int main(int argc, char** argv) {
 #if VM_TRACE
         waves.flush();
 #endif
-        std::cout << "@uart " << output << ' ' << std::hex << taken << std::endl;
+        std::cout << "@uart " << output << ' ' << std::hex << taken << nibbles_out << std::endl;
     }
     node.final();
 }

@@ -1,5 +1,7 @@
 """Simulated RTL as a link."""
 
+from pathlib import Path
+
 from trinet.link.base import LocalLink
 from trinet_rtl.baud import MIN_CLOCKS_A_BIT
 from trinet_sim.build import own_design
@@ -41,5 +43,7 @@ class SimulatedLink(LocalLink):
         return max(QUIET_CLOCKS, round(1000 * self.simulator.clocks_a_bit))
 
 
-def simulated_node(engine: str, node_id: int, full: bool, clocks_a_bit: float = MIN_CLOCKS_A_BIT) -> SimulatedLink:
-    return SimulatedLink(Simulator(engine, own_design(full), node_id, clocks_a_bit))
+def simulated_node(
+    engine: str, node_id: int, full: bool, clocks_a_bit: float = MIN_CLOCKS_A_BIT, waves: Path | None = None
+) -> SimulatedLink:
+    return SimulatedLink(Simulator(engine, own_design(full), node_id, clocks_a_bit, waves))

@@ -2,7 +2,8 @@
 
 A command is one line of hex fields: node id, reset, bit period, clocks to run, bytes that the node may send before CTS
 stops it, the count of bytes to send, and those bytes behind a dash. The reply is `@uart`, the bytes received behind a
-dash, and how many of the bytes to send were started.
+dash, and how many of the bytes to send were started. With a network, both lines end in RGMII's nibbles behind a dash:
+one character for every four clocks, and a dot for an idle line.
 """
 
 import subprocess
@@ -11,13 +12,15 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trinet.errors import LinkError
+from trinet.errors import InputError, LinkError
 from trinet_rtl.baud import period_of
 from trinet_sim.build import Design, build
 
 UNLIMITED = 0xFFFF
 MAX_BYTES_A_COMMAND = 4096
 RESET_CLOCKS = 64
+CLOCKS_A_NIBBLE = 4
+IDLE_NIBBLE = b"."
 
 
 class Simulator:
@@ -27,6 +30,13 @@ class Simulator:
         self.engine, self.node_id, self.clocks_a_bit = engine, node_id, clocks_a_bit
         self.clocks = 0
         self.unsent = bytearray()
+        self.nibbles_in, self.nibbles_out, self._network = bytearray(), b"", design.network
+        self._spare_clocks = 0.0
+        if waves:
+            try:
+                waves.touch(exist_ok=False)
+            except OSError as error:
+                raise InputError(f"cannot create {waves}: {error.strerror}") from error
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trinet-")))
             program = str(build(engine, design, folder, trace=waves is not None))
@@ -51,6 +61,10 @@ class Simulator:
         self.clocks += clocks
         return self._command(0, clocks, room)
 
+    def run_bits(self, bits: float, room: int) -> bytes:
+        clocks, self._spare_clocks = divmod(self._spare_clocks + bits * self.clocks_a_bit, 1)
+        return self.run(int(clocks), room)
+
     def close(self) -> None:
         self._cleanup.close()
 
@@ -58,14 +72,19 @@ class Simulator:
         assert self._process.stdin and self._process.stdout
         data = self.unsent[: min(MAX_BYTES_A_COMMAND, int(clocks / self.clocks_a_bit / 10) + 2)]
         fields = self.node_id, reset, period_of(self.clocks_a_bit), clocks, room, len(data)
+        command = b"%x %x %x %x %x %x -%s" % (*fields, data.hex().encode())
+        if self._network:
+            command += b" -" + self.nibbles_in[: clocks // CLOCKS_A_NIBBLE]
+            del self.nibbles_in[: clocks // CLOCKS_A_NIBBLE]
         with suppress(BrokenPipeError):
-            self._process.stdin.write(b"%x %x %x %x %x %x -%s\n" % (*fields, data.hex().encode()))
+            self._process.stdin.write(command + b"\n")
             self._process.stdin.flush()
         for line in self._process.stdout:
             printed, found, reply = line.partition(b"@uart -")
             sys.stderr.write(printed.decode(errors="replace"))
             if found:
-                received, _, taken = reply.decode().partition(" ")
+                received, taken, *nibbles = reply.decode().rstrip().split(" ")
+                self.nibbles_out += "".join(nibbles)[1:].encode()
                 del self.unsent[: int(taken, 16)]
                 try:
                     return bytes.fromhex(received)

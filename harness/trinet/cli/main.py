@@ -14,6 +14,11 @@ COMMANDS = {
     "run": "send a model's dot products to a node, and verify every receipt",
     "node": "serve a virtual or simulated node on a pty or a socket",
     "keygen": "write a new key file",
+    "ports": "list the serial ports that may be boards, without writing to any",
+    "linktest": "sweep baud rates and windows on a port",
+    "conform": "test a node against version 1 of the protocol",
+    "bitstream": "build a bitstream for the AX7203 with openXC7",
+    "flash": "load a bitstream with openFPGALoader",
 }
 
 

@@ -2,11 +2,13 @@
 
 import argparse
 import math
+import os
 import re
 from collections.abc import Callable
 
 from trinet.cli.text import warn
 from trinet.connection import BUILT_IN, Connection
+from trinet.errors import InputError
 from trinet.keys import parse_node_id
 from trinet.link.cp2102n import DEFAULT_BAUD, baud_warning
 from trinet.link.window import DEFAULT_WINDOW, MAX_WINDOW
@@ -69,6 +71,14 @@ def add_connection_options(parser: argparse.ArgumentParser, retries: int) -> Non
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def named_port(args: argparse.Namespace) -> str:
+    """The one serial port or built-in node of a command that has no default."""
+    port, *others = args.port or [os.environ.get("TRINET_PORT")]
+    if not port or others or port.lower().startswith("udp://"):
+        raise InputError(f"name one serial port with --port, or one of {', '.join(BUILT_IN)}")
+    return str(port)
 
 
 def connection_from(args: argparse.Namespace, protocol: str | None = None) -> Connection:

@@ -44,7 +44,7 @@ class ChunkJobs(BurstV1):
         self._work, self._places = work, places
 
     def where(self, index: int) -> str:
-        plane, row, chunk = (int(np.broadcast_to(field, self.expected.shape)[index, 0]) for field in self._places)
+        plane, row, chunk = (int(field[index, 0]) for field in np.broadcast_arrays(*self._places))
         vector, digit = divmod(plane, self._work.digits.shape[1])
         name = row_name(self._work.stack, row)
         return f"{name}, chunk {chunk}, vector {self._work.first_vector + vector}, digit {digit}"

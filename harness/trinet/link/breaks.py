@@ -8,8 +8,10 @@ from trinet.errors import CheckError, LinkError, TrinetError
 from trinet.link.conditions import CONDITIONS, Flaw, Judgement, Signer, judge
 from trinet.link.window import CONTEXT_BYTES, Window
 from trinet.tally import Failure
+from trinet.wire import v1
 
 HOLE = "hole"
+V1_SIZES = (v1.ANSWER_SIZE, v1.REQUEST_SIZE)
 
 
 class Break(Exception):
@@ -46,6 +48,9 @@ def diagnose(window: Window, judgement: Judgement, index: int) -> Break:
     start = burst.span(index).start
     before = (window.before + window.received[:start])[-CONTEXT_BYTES:]
     after = window.received[start : start + 2 * CONTEXT_BYTES]
+    # A repeated answer need not be as long as the one whose place it takes.
+    if any(len(after) >= v1.ANSWER_SIZE and before[-size:].startswith(after[: v1.ANSWER_SIZE]) for size in V1_SIZES):
+        return Break(Failure("nonce", burst.where(index), "the answer before this one came a second time"))
     if window.lost:
         cause = str(window.lost)
     elif window.owed > 0:

@@ -34,12 +34,12 @@ class Requester:
         self, op: Op, address: int = 0, data: bytes = b"", words: int = 0, rows: int = 0, width: int = 0
     ) -> Request:
         self.last_nonce += 1
-        if op == Op.LOAD:
-            self._weights_stamp = self.last_nonce
-        elif op == Op.VECTOR:
-            self._vector_stamp = self.last_nonce
         header = v2.Header(op, self.last_nonce, len(data), address, words, rows, width)
         frame = v2.request(header, data, self.signer.node_id, self.epoch, self.signer.key)
+        if op == Op.LOAD:
+            self._weights_stamp = v2.stamped(self._weights_stamp, frame[len(MAGIC) :])
+        elif op == Op.VECTOR:
+            self._vector_stamp = v2.stamped(self._vector_stamp, frame[len(MAGIC) :])
         return Request(header, frame, v2.STAMPS.pack(self._weights_stamp, self._vector_stamp))
 
 

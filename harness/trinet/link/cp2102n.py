@@ -1,6 +1,7 @@
 """Facts about the board's USB bridge."""
 
 DEFAULT_BAUD = 1_144_744
+USB_ID = (0x10C4, 0xEA60)
 RECEIVE_BUFFER = 512
 TOLERANCE = 0.02
 

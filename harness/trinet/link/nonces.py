@@ -28,4 +28,4 @@ class Nonces:
         left, right = (counter >> 16).astype(np.uint16), counter.astype(np.uint16)
         for table in self._tables:
             left, right = right, left ^ table.take(right)
-        return left.astype(np.uint32) << 16 | right
+        return np.asarray(left.astype(np.uint32) << 16 | right, np.uint32)

@@ -156,7 +156,11 @@ def _executed_as(node: FaultyNode, frame: bytes, address: int, data: bytes) -> b
     assert node.resident and node.key
     header = _header(frame)._replace(address=address, length=len(data))
     forged = v2.request(header, data, node.node_id, node.resident.epoch, node.key)[len(MAGIC) :]
-    return node.sign(replace(node.claim(forged), frame=frame))
+    claim = node.claim(forged)
+    # Take the forged request out of the stamps, and put the real one in.
+    node.resident.stamp(forged)
+    node.resident.stamp(frame)
+    return node.sign(replace(claim, frame=frame))
 
 
 def _write_ignored(node: FaultyNode, frame: bytes) -> bytes:
@@ -174,7 +178,7 @@ def _replayed_load(node: FaultyNode, frame: bytes) -> bytes:
     assert node.resident
     answer, header = node.honest(frame), _header(frame)
     node.resident.write_weights(header.address, bytes(header.length))
-    node.resident.weights_stamp = header.nonce - 1
+    node.resident.weights_stamp ^= int.from_bytes(os.urandom(TAG_SIZE))
     return answer
 
 

@@ -42,6 +42,17 @@ class VirtualNode:
         """Take bytes from the line, and give the answers to the requests that they complete."""
         return b"".join([self.answer(frame) for frame in self._frames(data)])
 
+    def datagram(self, payload: bytes) -> bytes:
+        """The answer to a datagram, if it earns one. The network gets only version 2, and no free amplification."""
+        if not self.resident or len(payload) < v2.REQUEST_OVERHEAD or not payload.startswith(MAGIC):
+            return b""
+        if payload[2] not in v2.OPCODES:
+            self.resident.count_rejected()
+            return b""
+        if payload[2] == Op.INFO:
+            return self.answer(payload[2 : v1.REQUEST_SIZE - 1]) if len(payload) >= v2.INFO_ANSWER_SIZE else b""
+        return self.answer(payload[2 : v2.request_size(payload)])
+
     def answer(self, frame: bytes) -> bytes:
         """The answer to one request, given without its magic and TRIG."""
         op = frame[0]

@@ -49,7 +49,14 @@ class ResidentUnit:
         status, body = Status.REFUSED, b""
         if self._is_valid(header):
             status, body = Status.OK, self._execute(header, data, node_id, key)
+            self.stamp(frame)
         return self.signed(frame, status, body, node_id, key)
+
+    def stamp(self, frame: bytes) -> None:
+        if frame[0] == Op.LOAD:
+            self.weights_stamp = v2.stamped(self.weights_stamp, frame)
+        elif frame[0] == Op.VECTOR:
+            self.vector_stamp = v2.stamped(self.vector_stamp, frame)
 
     def signed(self, frame: bytes, status: int, body: bytes, node_id: int, key: bytes) -> bytes:
         stamps = v2.STAMPS.pack(self.weights_stamp, self.vector_stamp)
@@ -72,13 +79,11 @@ class ResidentUnit:
     def _execute(self, header: v2.Header, data: bytes, node_id: int, key: bytes) -> bytes:
         if header.op == Op.LOAD:
             self.write_weights(header.address, data)
-            self.weights_stamp = header.nonce
             return b""
         if header.op == Op.VECTOR:
             words = _whole_words(data, v2.VECTOR_WORD_BYTES)[: VECTOR_WORDS - header.address]
             digits = _TRITS_OF_BYTE.take(words, axis=0).reshape(len(words), v2.DIGITS, v2.WORD_TRITS)
             self.vector[header.address : header.address + len(words)] = 3 ** np.arange(v2.DIGITS) @ digits
-            self.vector_stamp = header.nonce
             return b""
         if header.op == Op.DIGEST:
             memory = self.weights[header.address : header.address + header.words].tobytes()

@@ -102,6 +102,11 @@ def request(header: Header, data: bytes, node_id: int, epoch: int, key: bytes) -
     return MAGIC + packed + sign(context(REQUEST_DOMAIN, node_id, epoch) + packed + data, key) + data
 
 
+def stamped(stamp: int, tagged_header: bytes) -> int:
+    """A stamp after one more write. It depends on every write so far, so one that was lost is never papered over."""
+    return stamp ^ int.from_bytes(tagged_header[HEADER.size : HEADER.size + TAG_SIZE], "little")
+
+
 def answer_message(node_id: int, epoch: int, tagged_header: bytes, stamps: bytes, status: int, body: bytes) -> bytes:
     return context(ANSWER_DOMAIN, node_id, epoch) + tagged_header + stamps + bytes([status]) + body
 
@@ -151,4 +156,4 @@ def pack_results(values: NDArray[np.number[Any]], width: int) -> bytes:
 def unpack_results(body: NDArray[np.uint8], width: int) -> NDArray[np.int64]:
     wide = np.zeros((len(body) // width, 4), np.uint8)
     wide[:, 4 - width :] = body.reshape(-1, width)
-    return (wide.view("<i4").ravel() >> 8 * (4 - width)).astype(np.int64)
+    return np.asarray(wide.view("<i4").ravel() >> 8 * (4 - width), np.int64)

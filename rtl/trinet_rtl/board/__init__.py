@@ -1,1 +1,1 @@
-"""The ALINX AX7203, and the way from gateware to its bitstream."""
+"""The node on the pins of the ALINX AX7203."""

@@ -16,7 +16,7 @@ from trinet_rtl.request_queue import WRITING
 PROTOCOL_AT = 23
 TRANSPORT_AT = ETHERNET_HEADER + IP_HEADER
 REQUEST_AT = HEADERS + len(MAGIC)
-DONT_FRAGMENT = "0-000000"
+UNFRAGMENTED: dict[int, int | str] = {20: "0-000000", 21: 0}
 
 
 def _spelling(start: int, text: bytes) -> dict[int, int | str]:
@@ -50,7 +50,7 @@ class Classifier(wiring.Component):
         to_us, to_all = self._matches(m, _spelling(0, mac)), self._matches(m, _spelling(0, b"\xff" * 6))
         from_one = self._matches(m, {6: "-------0"})
         is_arp = self._matches(m, _spelling(12, packets.ARP_PREFIX + b"\0\1") | _spelling(38, ip))
-        is_ip = self._matches(m, _spelling(12, b"\x08\x00\x45") | {20: DONT_FRAGMENT, 21: 0} | _spelling(30, ip))
+        is_ip = self._matches(m, _spelling(12, b"\x08\x00\x45") | UNFRAGMENTED | _spelling(30, ip))
         is_echo = self._matches(m, {PROTOCOL_AT: packets.ICMP, 34: 8, 35: 0})
         is_udp = self._matches(
             m, {PROTOCOL_AT: packets.UDP} | _spelling(36, self._addresses.port.to_bytes(2)) | _spelling(HEADERS, MAGIC)
@@ -129,10 +129,7 @@ class Classifier(wiring.Component):
             for offset, byte in pattern.items():
                 with m.Case(offset):
                     m.d.comb += differs.eq(~self.bytes.payload.matches(byte))
-        with m.If(self._restart):
-            m.d.sync += agrees.eq(1)
-        with m.Elif(registered(m, self.bytes.valid & differs)):
-            m.d.sync += agrees.eq(0)
+        m.d.sync += agrees.eq(self._restart | (agrees & ~registered(m, self.bytes.valid & differs)))
         return agrees
 
     def _field(self, m: Module, offset: int) -> Signal:

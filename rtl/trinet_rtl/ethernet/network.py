@@ -17,9 +17,15 @@ RECEIVE_QUEUE = 4096
 SEND_QUEUE = 2048
 PHY = wiring.Signature(
     {
-        "rx_clk": In(1), "rx_ctl": In(1), "rx_data": In(4),
-        "tx_clk": Out(1), "tx_ctl": Out(1), "tx_data": Out(4),
-        "reset_n": Out(1), "mdc": Out(1), "mdio": Out(1, init=1),
+        "rx_clk": In(1),
+        "rx_ctl": In(1),
+        "rx_data": In(4),
+        "tx_clk": Out(1),
+        "tx_ctl": Out(1),
+        "tx_data": Out(4),
+        "reset_n": Out(1),
+        "mdc": Out(1),
+        "mdio": Out(1, init=1),
     }
 )
 

@@ -23,8 +23,8 @@ ICMP, UDP = 1, 17
 
 @dataclass(frozen=True)
 class Addresses:
-    mac: bytes = bytes.fromhex("02005452494e")
-    ip: IPv4Address = IPv4Address("192.168.1.50")  # noqa: RUF009
+    mac: bytes
+    ip: IPv4Address
     port: int = UDP_PORT
 
 

@@ -10,7 +10,7 @@ from trinet_rtl.request_queue import LENGTH, OFFSET, READING
 
 
 class Responder(wiring.Component):
-    """A reply's descriptor is offered once all of its payload has been taken. A datagram with no answer gets no reply."""
+    """A reply's descriptor follows all of its payload. A datagram with no answer gets no reply."""
 
     queue: In(READING)
     requests: Out(READING)

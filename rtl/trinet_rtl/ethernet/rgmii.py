@@ -14,7 +14,7 @@ PREAMBLE, START = 0x55, 0xD5
 
 
 class RgmiiReceiver(wiring.Component):
-    """Gives a frame's bytes, its check sequence too. `end` follows the last, with `intact` if that sequence is right."""
+    """Gives a frame's bytes, its check sequence too. `end` follows the last, with `intact` if it is right."""
 
     clk: In(1)
     ctl: In(1)
@@ -45,7 +45,7 @@ class RgmiiReceiver(wiring.Component):
 
 
 class RgmiiTransmitter(wiring.Component):
-    """Adds the preamble, padding, check sequence and gap. Once a frame has begun, it takes a byte every eight clocks."""
+    """Adds the preamble, padding, check sequence and gap. Within a frame, it takes a byte every eight clocks."""
 
     bytes: In(stream.Signature(8))
     last: In(1)

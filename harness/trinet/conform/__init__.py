@@ -1,0 +1,1 @@
+"""Tests any node against version 1 of the protocol."""

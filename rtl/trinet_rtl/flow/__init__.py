@@ -1,0 +1,1 @@
+"""Drives the outside tools that turn gateware into a bitstream, and load it."""

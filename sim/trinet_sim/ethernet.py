@@ -1,0 +1,84 @@
+"""The Verilated node at its RGMII pins."""
+
+import struct
+import zlib
+from collections import deque
+from pathlib import Path
+
+from trinet.link.udp import DatagramLink
+from trinet.wire.v2 import UDP_PORT
+from trinet_rtl.baud import CLOCK_HZ, MIN_CLOCKS_A_BIT
+from trinet_sim.build import NODE_IP, NODE_MAC, own_design
+from trinet_sim.port import QUIET_CLOCKS, SimulatedLink
+from trinet_sim.simulator import CLOCKS_A_NIBBLE, IDLE_NIBBLE, Simulator
+
+PREAMBLE = b"\x55" * 7 + b"\xd5"
+GAP = IDLE_NIBBLE * 24
+HEADERS = 42
+HOST_MAC, HOST_IP, HOST_PORT = bytes.fromhex("020000000001"), bytes([192, 0, 2, 1]), 40000
+STEP_CLOCKS = 200
+
+
+class EthernetNode:
+    """Frames go in and come out without preamble and check sequence, as on a TAP device."""
+
+    def __init__(self, node_id: int, waves: Path | None = None) -> None:
+        self.simulator = Simulator("verilator", own_design(full=True, network=True), node_id, MIN_CLOCKS_A_BIT, waves)
+        self.uart = SimulatedLink(self.simulator)
+        self.frames = deque[bytes]()
+
+    def send(self, frame: bytes) -> None:
+        frame = frame.ljust(60, b"\0")
+        line = PREAMBLE + frame + zlib.crc32(frame).to_bytes(4, "little")
+        self.simulator.nibbles_in += line[::-1].hex()[::-1].encode() + GAP
+
+    def run(self, clocks: int) -> None:
+        """Add to `frames` those that the node finishes sending in this time."""
+        self.simulator.run(clocks - clocks % CLOCKS_A_NIBBLE)
+        *whole, self.simulator.nibbles_out = self.simulator.nibbles_out.split(IDLE_NIBBLE)
+        for nibbles in filter(None, whole):
+            line = bytes.fromhex(nibbles[::-1].decode())[::-1]
+            frame = line[len(PREAMBLE) : -4]
+            if line == PREAMBLE + frame + zlib.crc32(frame).to_bytes(4, "little"):
+                self.frames.append(frame)
+
+    def receive(self, clocks: float) -> bytes | None:
+        """The next datagram's payload, if one comes within this time."""
+        deadline = self.simulator.clocks + clocks
+        while not self.frames and self.simulator.clocks < deadline:
+            self.run(STEP_CLOCKS)
+        if not self.frames:
+            return None
+        frame = self.frames.popleft()
+        return frame[HEADERS : HEADERS - 8 + int.from_bytes(frame[38:40])]
+
+    def datagram(self, payload: bytes) -> bytes:
+        self.send(udp_frame(payload))
+        return self.receive(3 * QUIET_CLOCKS) or b""
+
+
+class SimulatedNetwork(DatagramLink):
+    """A cable to an infinitely fast host, on the node's own clock: `now` is wire and node time."""
+
+    name = "ethernet"
+    answerer = "RTL simulated in Verilator (no board took part)"
+
+    def __init__(self, node: EthernetNode) -> None:
+        super().__init__()
+        self._node = node
+
+    def now(self) -> float:
+        return self._node.simulator.clocks / CLOCK_HZ
+
+    def _send(self, datagram: bytes) -> None:
+        self._node.send(udp_frame(datagram))
+
+    def _receive(self, timeout: float) -> bytes | None:
+        return self._node.receive(timeout * CLOCK_HZ)
+
+
+def udp_frame(payload: bytes) -> bytes:
+    header = struct.pack(">HHIBBH4s4s", 0x4500, 28 + len(payload), 0, 64, 17, 0, HOST_IP, NODE_IP.packed)
+    checksum = (-int.from_bytes(header) % 0xFFFF).to_bytes(2)
+    udp = struct.pack(">4H", HOST_PORT, UDP_PORT, 8 + len(payload), 0)
+    return NODE_MAC + HOST_MAC + b"\x08\x00" + header[:10] + checksum + header[12:] + udp + payload

@@ -1,0 +1,157 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import KEY, PROTOCOLS, BadCable, BadNetwork, Tampered, keyed_node, run_on, splice
+from trinet import Plan
+from trinet.virtual.link import VirtualLink
+
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+PLAN = Plan(["wq", "down"], act="int8", vectors=2, seed=3)
+
+
+def is_whole(report):
+    return report.verdict == "pass" and report.tally.receipts == report.jobs and report.rows_exact == report.rows
+
+
+def test_a_hole_is_shown_with_its_offset_and_the_bytes_around_it(tiny):
+    node = Tampered(keyed_node(), to_host=splice(19 * 101 + 5, lose=16))
+    report = run_on(VirtualLink(node), tiny)
+    assert (report.verdict, report.tally.receipts, report.rows_exact) == ("incomplete", 100, 25)
+    before, after = node.answers[19 * 101 - 24 : 19 * 101].hex(), node.answers[19 * 101 :][:5].hex()
+    assert f"16 answer bytes never came; at offset 1,919 the stream reads {before} | {after}" in report.stopped
+    assert "0.gate row 25, chunk 0" in report.stopped
+
+
+def test_a_bad_tag_shows_the_message_that_should_have_been_signed(tiny):
+    node = Tampered(keyed_node("flipped-tag@0"))
+    (failure,) = run_on(VirtualLink(node), tiny).tally.failures
+    request, answer = node.requests[1080:1104], node.answers[19:38]
+    assert failure.detail.endswith((request[2:23] + answer[1:2] + answer[7:11]).hex())
+
+
+def test_stray_bytes_are_a_broken_link_and_not_a_dishonest_node(tiny):
+    report = run_on(VirtualLink(Tampered(keyed_node(), to_host=splice(19 * 50 + 4, insert=b"\0\0"))), tiny)
+    assert (report.verdict, report.tally.receipts) == ("incomplete", 49)
+
+
+@each_protocol
+@given(st.booleans(), st.floats(0, 1), st.sampled_from([{"lose": 1}, {"lose": 59}, {"flip": 8}, {"insert": b"\xa5"}]))
+def test_retries_get_past_any_one_fault(tiny, protocol, toward_node, where, damage):
+    clean = run_on(keyed_node(), tiny, protocol, Plan(["wk", "wo"], seed=3))
+    size = clean.tally.bytes_sent if toward_node else clean.tally.bytes_received
+    change = {"to_node" if toward_node else "to_host": splice(int(where * (size - 1)), **damage)}
+    report = run_on(
+        VirtualLink(Tampered(keyed_node(), **change)), tiny, protocol, Plan(["wk", "wo"], seed=3), retries=4
+    )
+    assert is_whole(report)
+
+
+@each_protocol
+@pytest.mark.parametrize("fault", ["hole", "dropped", "duplicate", "flipped-tag", "foreign-nonce"])
+def test_a_retry_is_counted_and_credits_nothing_twice(tiny, protocol, fault):
+    report = run_on(keyed_node(f"{fault}@3"), tiny, protocol, PLAN, retries=1)
+    assert is_whole(report)
+    assert report.tally.retries == 1
+
+
+def test_what_is_asked_again_has_fresh_nonces(tiny):
+    node = Tampered(keyed_node("dropped@700"))
+    assert is_whole(run_on(VirtualLink(node), tiny, retries=1))
+    frames = [node.requests[at : at + 24] for at in range(0, len(node.requests), 24)]
+    nonces = [frame[3:7] for frame in frames if any(frame)]
+    assert len(set(nonces)) == len(nonces) > 1603
+
+
+@each_protocol
+def test_retries_run_out(tiny, protocol):
+    report = run_on(keyed_node("dropped"), tiny, protocol, retries=3)
+    assert (report.verdict, report.tally.retries, report.tally.receipts) == ("incomplete", 3, 0)
+
+
+@each_protocol
+def test_a_signed_wrong_answer_is_never_retried(tiny, protocol):
+    report = run_on(keyed_node("wrong-answer@3"), tiny, protocol, retries=5)
+    assert (report.verdict, report.tally.retries, report.tally.rejected) == ("fail", 0, {"result": 1})
+
+
+@each_protocol
+@pytest.mark.parametrize("disguise", ["a hole just before it", "a spoilt magic"])
+def test_a_signed_wrong_answer_cannot_hide_behind_line_damage(tiny, protocol, disguise):
+    node = keyed_node("wrong-answer@3")
+    answer = node.answer
+
+    def disguised(frame):
+        job, raw = node.seen, answer(frame)
+        if node.seen > job and (job, disguise) == (2, "a hole just before it"):
+            return raw[:-3]
+        return b"\0" + raw[1:] if node.seen > job and (job, disguise) == (3, "a spoilt magic") else raw
+
+    node.answer = disguised
+    report = run_on(node, tiny, protocol, retries=5)
+    assert (report.verdict, report.tally.rejected["result"]) == ("fail", 1)
+
+
+@each_protocol
+def test_a_node_that_has_lost_its_key_is_said_to(tiny, protocol):
+    report = run_on(keyed_node("reset@3"), tiny, protocol, retries=2)
+    assert report.verdict == "fail"
+    assert "has lost its key" in report.stopped
+
+
+@each_protocol
+def test_with_setkey_a_reset_is_survived(tiny, protocol):
+    node = keyed_node("reset@3")
+    assert is_whole(run_on(node, tiny, protocol, PLAN, retries=1, setkey=True))
+    assert node.key == KEY
+
+
+@each_protocol
+@pytest.mark.parametrize("leftover", [b"AT\rAT\rAT\r\xaa", b"\xaa\x55\x01\x02", b"\xaa\x55\x11" + bytes(8) + b"\0\4"])
+def test_a_parser_left_in_mid_frame_costs_no_retry(tiny, protocol, leftover):
+    node = keyed_node()
+    node.feed(leftover)
+    assert is_whole(run_on(node, tiny, protocol))
+
+
+def test_a_break_in_a_load_resends_only_what_was_not_acknowledged(bundled):
+    plan = Plan(["gate"], [0], seed=1)
+    clean = run_on(keyed_node(), bundled, "resident", plan)
+    node = Tampered(keyed_node(), to_node=splice(40_000, lose=9))
+    report = run_on(VirtualLink(node), bundled, "resident", plan, retries=1)
+    assert is_whole(report)
+    assert 0 < report.tally.bytes_sent - clean.tally.bytes_sent < 20_000
+
+
+def test_a_lost_load_is_not_mistaken_for_a_lie(tiny):
+    """The node goes on to sign products of weights with a gap in them. Its stamp shows the gap."""
+    report = run_on(VirtualLink(Tampered(keyed_node(), to_node=splice(7000, flip=1))), tiny, "resident", retries=1)
+    assert is_whole(report)
+    assert report.tally.retries == 1
+
+
+@each_protocol
+def test_a_short_soak(bundled, protocol):
+    cable = BadCable(keyed_node(), spacing=20_000, seed=1)
+    plan = Plan(layers=[0], act="int8", vectors=40 if protocol == "resident" else 1, seed=1)
+    report = run_on(cable, bundled, protocol, plan, retries=20)
+    assert is_whole(report)
+    assert min(cable.events.values()) > 3
+    assert report.tally.retries > 30
+
+
+def test_a_short_soak_on_a_bad_network(bundled):
+    report = run_on(BadNetwork(keyed_node(), 0.05), bundled, "resident", Plan(layers=[0], act="int8", vectors=20))
+    assert is_whole(report)
+    assert report.tally.retries > 50
+
+
+def test_a_lie_among_a_bad_networks_losses_is_caught(tiny):
+    link = BadNetwork(keyed_node("wrong-answer"), 0.05)
+    assert run_on(link, tiny, "resident", PLAN).verdict == "fail"
+
+
+def test_a_network_that_carries_nothing_ends_the_run(tiny):
+    link = BadNetwork(keyed_node(), 1)
+    assert run_on(link, tiny, "resident").verdict == "incomplete"
+    assert link.clock < 10
