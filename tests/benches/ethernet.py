@@ -1,0 +1,153 @@
+"""The node at its RGMII pins. Scapy builds and reads the packets, and cocotbext-eth the frames."""
+
+import logging
+import random
+
+import cocotb
+from cocotb.clock import Clock
+from cocotb.triggers import Timer
+from cocotbext.eth import GmiiFrame, RgmiiSink, RgmiiSource
+from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
+from scapy.layers.l2 import ARP, Dot1Q, Ether
+
+from benches.common import reset
+from benches.node import SETKEY, WORDS, connect
+from support import KEY
+from traffic import random_traffic, twin_of
+from trinet.wire import v2
+from trinet.wire.common import Op
+
+test = cocotb.test(timeout_time=20, timeout_unit="ms")
+NODE_MAC, NODE_IP, HOST_MAC, HOST_IP = "02:00:54:52:49:4e", "192.0.2.2", "02:11:22:33:44:55", "192.0.2.77"
+INFO = (b"\xaa\x55\x10" + bytes(21)).ljust(v2.INFO_ANSWER_SIZE, b"\0")
+
+
+def ip(mac=NODE_MAC, **fields):
+    return Ether(src=HOST_MAC, dst=mac) / IP(**{"src": HOST_IP, "dst": NODE_IP} | fields)
+
+
+def datagram(payload, **fields):
+    return ip() / UDP(**{"sport": 40000, "dport": v2.UDP_PORT} | fields) / payload
+
+
+def who_has(address, **fields):
+    return Ether(src=HOST_MAC, dst="ff:ff:ff:ff:ff:ff") / ARP(hwsrc=HOST_MAC, psrc=HOST_IP, pdst=address, **fields)
+
+
+class Cable:
+    def __init__(self, dut):
+        # The PHY's clock is 100 ppm off ours, so that its edges drift through every phase.
+        cocotb.start_soon(Clock(dut.phy__rx_clk, 40_004, unit="ps", impl="gpi").start())
+        self.source = RgmiiSource(dut.phy__rx_data, dut.phy__rx_ctl, dut.phy__rx_clk)
+        self.sink = RgmiiSink(dut.phy__tx_data, dut.phy__tx_ctl, dut.phy__tx_clk)
+        for end in self.source, self.sink:
+            end.mii_mode = True
+            end.log.setLevel(logging.WARNING)
+        self.source.ifg = 24
+
+    async def replies_to(self, *packets):
+        """Send these back to back, and give all that comes ahead of the answer to one last ARP request."""
+        for packet in *packets, who_has(NODE_IP, hwdst="00:00:00:00:00:01"):
+            await self.source.send(packet if isinstance(packet, GmiiFrame) else GmiiFrame.from_payload(bytes(packet)))
+        replies, arps = [], sum(isinstance(packet, Ether) and packet == who_has(NODE_IP) for packet in packets)
+        while sum(ARP in reply for reply in replies) <= arps:
+            frame = await self.sink.recv()
+            assert frame.check_fcs()
+            assert len(frame.get_payload()) >= 60
+            replies.append(reply := Ether(frame.get_payload()))
+            assert (reply.src, reply.dst) == (NODE_MAC, HOST_MAC)
+            if IP in reply:
+                assert (reply[IP].src, reply[IP].dst) == (NODE_IP, HOST_IP)
+                rebuilt = reply.copy()
+                del rebuilt[IP].chksum
+                if ICMP in reply:
+                    del rebuilt[ICMP].chksum
+                assert bytes(rebuilt) == bytes(reply)
+        return replies[:-1]
+
+    async def answers_to(self, *payloads):
+        replies = await self.replies_to(*map(datagram, payloads))
+        assert all((reply.sport, reply.dport) == (v2.UDP_PORT, 40000) for reply in replies)
+        return [bytes(reply[UDP])[8 : reply[UDP].len] for reply in replies]
+
+
+async def plug_in(dut):
+    line = await connect(dut)
+    await Timer(100, "ns")
+    return line, Cable(dut)
+
+
+@test
+async def ethernet_node_answers_arp_and_pings_back_to_back(dut):
+    _, cable = await plug_in(dut)
+    pings = [ip() / ICMP(id=7, seq=size) / random.randbytes(size) for size in (0, 1, 17, 18, 19, 56, 1472)]
+    arp, *pongs = await cable.replies_to(who_has(NODE_IP), *pings)
+    assert (arp.op, arp.hwsrc, arp.psrc, arp.hwdst, arp.pdst) == (2, NODE_MAC, NODE_IP, HOST_MAC, HOST_IP)
+    for ping, pong in zip(pings, pongs, strict=True):
+        assert pong[ICMP].type == 0
+        assert bytes(pong[ICMP])[4 : pong[IP].len - 20] == bytes(ping[ICMP])[4:]
+
+
+@test
+async def ethernet_node_ignores_bad_frames_and_other_hosts_traffic(dut):
+    _, cable = await plug_in(dut)
+    good, bad_check = datagram(INFO), GmiiFrame.from_payload(bytes(datagram(INFO)))
+    bad_check.data[-1] ^= 1
+    udp = UDP(sport=1, dport=v2.UDP_PORT) / INFO
+    unwanted = {
+        "a bad frame check": bad_check,
+        "a bad IP checksum": ip(chksum=0x1234) / udp,
+        "a bad UDP checksum": datagram(INFO, chksum=0x1234),
+        "a bad ICMP checksum": ip() / ICMP(chksum=0x1234),
+        "a runt": GmiiFrame.from_payload(bytes(ip() / ICMP()), min_len=59),
+        "an oversize frame": ip() / ICMP() / bytes(1473),
+        "a first fragment": ip(flags="MF") / udp,
+        "a later fragment": ip(frag=1) / udp,
+        "IP options": ip(options=[IPOption_NOP()] * 4) / udp,
+        "an IP length past the frame": ip(len=103) / udp,
+        "a UDP length that disagrees": datagram(INFO, len=81, chksum=0),
+        "another MAC": ip("02:00:54:52:49:4f") / udp,
+        "a broadcast": ip("ff:ff:ff:ff:ff:ff") / udp,
+        "a multicast sender": Ether(src="03:00:00:00:00:01", dst=NODE_MAC) / good[IP],
+        "another address": ip(dst="192.0.2.3") / udp,
+        "another port": datagram(INFO, dport=v2.UDP_PORT + 1),
+        "a VLAN": Ether(src=HOST_MAC, dst=NODE_MAC) / Dot1Q() / good[IP],
+        "TCP": ip() / TCP(dport=v2.UDP_PORT) / INFO,
+        "an echo reply": ip() / ICMP(type=0),
+        "ARP for another host": who_has("192.0.2.3"),
+        "an ARP reply": who_has(NODE_IP, op=2),
+        "INFO shorter than its answer": datagram(INFO[:-1]),
+        "no magic": datagram(b"\0" + INFO[1:]),
+    }
+    for name, packet in unwanted.items():
+        assert len(await cable.replies_to(packet, good)) == 1, name
+    assert len(await cable.replies_to(datagram(INFO, chksum=0), ip(flags="DF") / udp)) == 2
+
+
+@test
+async def ethernet_node_serves_version_2_only_and_takes_no_key(dut):
+    line, cable = await plug_in(dut)
+    assert await cable.answers_to(*(b"\xaa\x55" + bytes([op]) + SETKEY[3:] + bytes(60) for op in (1, 2, 3, 4))) == []
+    assert not dut.keyed.value
+    await line.ask(SETKEY, 19)
+    twin = twin_of(*await cable.answers_to(INFO), WORDS)
+    twin.resident.rejected = 4
+    requests, due = [], []
+    for request in random_traffic(twin, random.Random(2), count=20, most_words=3):
+        requests.append(request.ljust(len(INFO), b"\0") if request[2:3] == b"\x10" else request)
+        due.append(twin.datagram(requests[-1]))
+    assert await cable.answers_to(*requests) == list(filter(None, due))
+
+
+@test
+async def ethernet_node_refuses_a_replay_even_after_a_reset_and_the_same_key(dut):
+    line, cable = await plug_in(dut)
+    await line.ask(SETKEY, 19)
+    twin = twin_of(*await cable.answers_to(INFO), WORDS)
+    load = v2.request(v2.Header(Op.LOAD, 9, 4), b"\1\2\3\4", twin.node_id, twin.resident.epoch, KEY)
+    assert await cable.answers_to(load, load) == [twin.datagram(load)]
+    await reset(dut)
+    await line.ask(SETKEY, 19)
+    cable.sink.clear()
+    (info,) = await cable.answers_to(load, INFO)
+    assert v2.Info.unpack(info[14:-8])[9:] == (0, 0, 0, 0, 0, 1)

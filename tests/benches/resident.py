@@ -1,0 +1,138 @@
+"""The blocks of version 2. Each test is named for its block, and runs on that block alone."""
+
+import random
+
+import cocotb
+
+from benches.common import dot, five_trits, pair_trits, pulse, put, start, take, wait
+from trinet.wire import v2
+from trinet_rtl import weight_memory, word_dot
+from trinet_rtl.steps import Target
+
+test = cocotb.test(timeout_time=2, timeout_unit="ms")
+WORDS = 5 * 2048
+
+
+@test
+async def weight_memory_reads_a_word_a_clock_from_every_bank_and_zero_past_the_end(dut):
+    await start(dut, enable=1, write=1)
+    addresses = [bank * 2048 + offset for bank in (0, 1, 2, 3, 4, 5, 16, 64, 256) for offset in (0, 1, 2047)]
+    written = {address: random.getrandbits(32) for address in addresses}
+    for address, word in written.items():
+        dut.address.value, dut.write_data.value = address, word
+        await wait(dut)
+    dut.write.value, read = 0, []
+    random.shuffle(addresses)
+    for address in addresses + [0] * weight_memory.LATENCY:
+        read.append(dut.read_data.value)
+        dut.address.value = address
+        await wait(dut)
+    assert read[weight_memory.LATENCY :] == [written[address] * (address < WORDS) for address in addresses]
+
+
+@test
+async def word_dot_takes_a_word_a_clock_up_to_the_largest_sums(dut):
+    await start(dut)
+    cases = [(b"\x55" * 5, b"\x55" * 30), (b"\xaa" * 5, b"\x55" * 30)]
+    cases += [(random.randbytes(5), random.randbytes(30)) for _ in range(60)]
+    results = []
+    for w, planes in cases + cases[: word_dot.LATENCY]:
+        results.append(dut.result.value.to_signed())
+        dut.weights.value, dut.planes.value = int.from_bytes(w, "little"), int.from_bytes(planes, "little")
+        await wait(dut)
+    due = [sum(3**p * dot(pair_trits(w), pair_trits(x[5 * p : 5 * p + 5])) for p in range(6)) for w, x in cases]
+    assert due[:2] == [7280, -7280]
+    assert results[word_dot.LATENCY :] == due
+
+
+async def begin(dut, operation, **fields):
+    for name in "load", "vector", "multiply", "digest":
+        dut[f"is_{name}"].value = name == operation
+    for name, value in fields.items():
+        dut[name].value = value
+    await pulse(dut, dut.start)
+
+
+@test
+async def row_engine_multiplies_and_reads_back_across_banks_however_slowly_it_is_drained(dut):
+    await start(dut)
+    weights, vector = random.randbytes(4 * 36), random.randbytes(24 * 3)
+    for operation, address, data in ("load", 2030, weights), ("vector", 0, vector):
+        await begin(dut, operation, address=address)
+        await put(dut, dut.put, data)
+        await wait(dut, 4)
+    words = [[five_trits(vector[at + 4 * plane :][:4]) for plane in range(6)] for at in range(0, 72, 24)]
+    x = [sum(3**plane * word[plane][index] for plane in range(6)) for word in words for index in range(20)]
+    for size, rows, width, stall in (3, 12, 3, 3), (1, 36, 2, 40), (2, 1, 1, 3):
+        await begin(dut, "multiply", address=2030, words=size, rows=rows, width=width)
+        sums = [dot(five_trits(weights[4 * size * row :][: 4 * size]), x[: 20 * size]) for row in range(rows)]
+        due = b"".join((value % 256**width).to_bytes(width, "little") for value in sums)
+        assert await take(dut, "results", len(due) - 1, stall) == due[:-1]
+        await wait(dut, 40)
+        assert dut.results_last.value
+        assert await take(dut, "results", 1) == due[-1:]
+    await begin(dut, "digest", address=2029, words=38)
+    assert await take(dut, "results", 4 * 38) == bytes(4) + weights + bytes(4)
+
+
+async def present(dut, header, claimed=b"12345678", computed=b"12345678"):
+    for target, data in (Target.HEADER, header.pack()), (Target.CLAIM, claimed), (Target.COMPARE, computed):
+        await put(dut, dut.put, data, 1 << target)
+    return bool(dut.admitted.value)
+
+
+@test
+async def admission_wants_a_key_the_whole_tag_and_a_rising_nonce(dut):
+    await start(dut)
+    header = v2.Header(0x11, 1 << 40)
+    assert not await present(dut, header)
+    dut.keyed.value = 1
+    for at in range(8):
+        assert not await present(dut, header, computed=b"12345678".replace(b"%d" % (at + 1), b"0"))
+    assert await present(dut, header)
+    for target in Target.ACCEPT, Target.START:
+        await pulse(dut, dut.put, 1 << target)
+    assert (dut.weights_stamp.value.to_bytes(byteorder="little"), dut.vector_stamp.value) == (b"12345678", 0)
+    for nonce, fresh in (1 << 40, False), ((1 << 40) - 1, False), ((1 << 40) + 1, True), (1 << 63, True):
+        assert await present(dut, header._replace(nonce=nonce)) == fresh
+
+
+@test
+async def admission_refuses_what_is_out_of_range(dut):
+    await start(dut)
+    good = v2.Header(0x13, 1, 0, WORDS - 1, 1024, 255, 3)
+    bad = [{"address": WORDS}, {"address": 1 << 31}, {"words": 0}, {"words": 1025}, {"rows": 0}, {"width": 0}]
+    for change in [{}, *bad, {"width": 4}, {"op": 0x15}, {"op": 0x12}]:
+        await present(dut, good._replace(**change))
+        assert dut.valid.value == (not change), change
+
+
+@test
+async def arbiter_alternates_between_two_busy_lines(dut):
+    await start(dut, requests__waiting=1, network_requests__waiting=1, requests__byte=1, network_requests__byte=2)
+    turns = []
+    for _ in range(4):
+        await wait(dut, 5)
+        assert dut.core_requests__waiting.value
+        dut.core_answers__valid.value = 1
+        await wait(dut)
+        lines = "core_requests__byte", "core_requests__untrusted", "answers__valid", "network_answers__valid"
+        turns.append([int(dut[name].value) for name in lines])
+        await pulse(dut, dut.core_requests__release)
+    assert turns == [[1, 0, 1, 0], [2, 1, 0, 1]] * 2
+
+
+@test
+async def phy_setup_resets_the_phy_and_advertises_only_100_mbit(dut):
+    await start(dut)
+    assert not dut.reset_n.value
+    await dut.reset_n.rising_edge
+    bits = ""
+    for _ in range(3 * 64):
+        await dut.mdc.rising_edge
+        bits += str(dut.mdio.value)
+    frames = [bits[at : at + 64] for at in range(0, len(bits), 64)]
+    assert {frame[:41] + frame[46:48] for frame in frames} == {"1" * 32 + "01" + "01" + "00011" + "10"}
+    assert [(int(frame[41:46], 2), int(frame[48:], 2)) for frame in frames] == [(9, 0), (4, 0x0101), (0, 0x1200)]
+    await wait(dut, 200)
+    assert (dut.mdio.value, dut.mdc.value) == (1, 0)

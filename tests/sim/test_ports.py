@@ -1,0 +1,90 @@
+"""The RTL as a port."""
+
+import os
+import random
+import shutil
+from contextlib import closing
+
+import pytest
+
+from support import KEY, KEYS, RECORDINGS, recording, run_on
+from traffic import random_traffic, twin_of
+from trinet import Connection, InputError, Plan, run
+from trinet.wire import v2
+from trinet.wire.capacity import WEIGHT_WORDS
+from trinet.wire.common import DEFAULT_NODE_ID
+from trinet_sim.build import build, own_design
+from trinet_sim.port import simulated_node
+
+SETKEY = b"\xaa\x55\x02abcd" + KEY + b"\0"
+
+
+def ask(link, request, size):
+    link.write(request)
+    answer = b""
+    while len(answer) < size or link.simulator.unsent:
+        assert not link.idle
+        answer += link.advance()
+    return answer + link.advance()
+
+
+@pytest.mark.parametrize(("engine", "full"), [("verilator", False), ("verilator", True), ("icarus", False)])
+def test_the_rtl_reproduces_every_recorded_byte(engine, full):
+    for name in RECORDINGS:
+        with closing(simulated_node(engine, DEFAULT_NODE_ID, full)) as link:
+            for note, request, response in recording(name):
+                assert ask(link, request, len(response)) == response, note
+
+
+def test_the_rtl_agrees_with_the_virtual_node_on_random_traffic():
+    with closing(simulated_node("verilator", DEFAULT_NODE_ID, full=True)) as link:
+        ask(link, SETKEY, 19)
+        twin = twin_of(ask(link, b"\xaa\x55\x10" + bytes(21), v2.INFO_ANSWER_SIZE), WEIGHT_WORDS)
+        for request in random_traffic(twin, random.Random(3), count=600, most_words=70):
+            due = twin.feed(request)
+            assert ask(link, request, len(due)) == due, request.hex()
+
+
+@pytest.mark.parametrize(
+    ("port", "protocol", "kind"),
+    [
+        ("verilator", "mac32", "down"),
+        ("verilator", "dot6", "down"),
+        ("verilator", "resident", "down"),
+        ("icarus", "mac32", "wk"),
+        ("icarus", "resident", "wk"),
+    ],
+)
+def test_a_run_passes_and_says_that_no_board_took_part(tiny, port, protocol, kind):
+    plan = Plan([kind], act="int8" if port == "verilator" else "ternary", vectors=1)
+    report = run(plan, Connection(port, protocol=protocol), tiny)
+    assert report.verdict == "pass"
+    assert report.answerer == f"RTL simulated in {port.capitalize()} (no board took part)"
+
+
+def test_a_reset_loses_the_key_and_keeps_the_weights(tiny):
+    with closing(simulated_node("verilator", DEFAULT_NODE_ID, full=True)) as link:
+        first = run_on(link, tiny, "resident", keys=KEYS, setkey=True)
+        link.simulator.reset()
+        assert run_on(link, tiny, "resident").tally.rejected == {"status": 1}
+        again = run_on(link, tiny, "resident", setkey=True)
+    assert first.verdict == again.verdict == "pass"
+    assert first.tally.bytes_sent - again.tally.bytes_sent > 8000
+
+
+def test_a_damaged_cache_is_rebuilt_and_an_unusable_one_is_done_without(tmp_path, monkeypatch):
+    cache = tmp_path / "a cache é"
+    monkeypatch.setenv("TRINET_CACHE", str(cache))
+    build("icarus", own_design(False), tmp_path)
+    cached = build("icarus", own_design(False), tmp_path)
+    assert cached.is_relative_to(cache)
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert build("icarus", own_design(False), tmp_path).stat().st_size > 100
+    monkeypatch.setenv("TRINET_CACHE", os.devnull)
+    assert build("icarus", own_design(False), tmp_path) == tmp_path / "simulator"
+
+
+def test_a_missing_simulator_is_named_with_its_install_command(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda program: None)
+    with pytest.raises(InputError, match="apt-get install iverilog"):
+        simulated_node("icarus", DEFAULT_NODE_ID, full=False)
