@@ -1,24 +1,77 @@
-"""Finds a model and hands it to the reader of its format."""
+"""Finds a model and hands it to the reader of its format. Readers are imported on use, to keep start-up short."""
 
+import os
+import re
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from trinet.errors import InputError
-from trinet.model.tc02 import read_tc02
+from trinet.model import tc02
+from trinet.model.checkpoint import Checkpoint, build_model
 from trinet.model.types import Model
+from trinet.numeric_contract import CONTRACT
+
+DEFAULT_PLANES = 5
+HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<file>\w[\w./-]*))?", re.ASCII)
+FILE_SUFFIXES = (".tc02", ".gguf", ".safetensors", ".bin")
 
 
 def bundled_path() -> Path:
     return Path(str(files("trinet_models") / "reference.tc02"))
 
 
-def load_model(source: str | PathLike[str] | None = None) -> Model:
-    """Read a model file, or the bundled model if none is given."""
+def load_model(source: str | PathLike[str] | None = None, planes: int = DEFAULT_PLANES) -> Model:
+    """Read a model file, a folder or a Hugging Face name, or the bundled model if none is given.
+
+    Matrices that are not ternary are rounded to `planes` planes. A `Path` is never looked up on the Hub.
+    """
+    if not 1 <= planes <= CONTRACT.plane_limit:
+        raise InputError(f"planes is {planes}, outside 1..{CONTRACT.plane_limit}")
     if source is None:
-        return read_tc02(bundled_path(), "reference.tc02 (bundled)")
-    path = Path(source)
+        return tc02.read_tc02(bundled_path(), "reference.tc02 (bundled)")
     try:
-        return read_tc02(path, path.name)
+        path, name = locate(source)
+        # A weight that is not finite is refused by name, so NumPy need not warn of it as well.
+        with np.errstate(all="ignore"):
+            if _magic(path) == tc02.MAGIC:
+                return tc02.read_tc02(path, name)
+            return build_model(open_checkpoint(path), name, planes)
     except OSError as error:
-        raise InputError(f"cannot read the model {path}: {error.strerror}") from error
+        raise InputError(f"cannot read the model {source}: {error.strerror or error}") from error
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+def locate(source: str | PathLike[str]) -> tuple[Path, str]:
+    """Where a model is on this machine, once fetched if need be, and the name that reports give it."""
+    path = Path(source)
+    named = HUB_NAME.fullmatch(source) if isinstance(source, str) else None
+    # A mistyped path should not be sent to the Hub.
+    if not named or path.exists() or path.parent.exists() or named["repository"].endswith(FILE_SUFFIXES):
+        return path, Path(os.path.abspath(path)).name  # noqa: PTH100  (a link keeps its own name)
+    from trinet.model.hub import fetch
+
+    return fetch(named["repository"], named["file"]), named[0]
+
+
+def open_checkpoint(path: Path) -> Checkpoint:
+    """A GGUF or safetensors model's tensors, before any rounding."""
+    if (magic := _magic(path)) == b"GGUF":
+        from trinet.model.gguf_file import GgufFile
+
+        return GgufFile(path)
+    if magic is None or path.match("model*.safetensors"):
+        from trinet.model.safetensors_folder import SafetensorsFolder
+
+        return SafetensorsFolder(path if magic is None else path.parent)
+    raise InputError(f"not a TC02 or GGUF model, nor a folder's model.safetensors (it starts with {magic!r})")
+
+
+def _magic(path: Path) -> bytes | None:
+    if path.is_dir():
+        return None
+    with path.open("rb") as file:
+        return file.read(4)

@@ -1,13 +1,21 @@
-"""The one model type."""
+"""The one model type. It holds integers only, so a forward pass meets no float."""
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.errors import InputError
 from trinet.matrix import Matrix
+from trinet.model.tokenizer import Tokenizer
+from trinet.numeric_contract import CONTRACT, json_sha256
+from trinet.trits import largest
 
-Floats = NDArray[np.float32]
+Gate = Literal["silu", "relu2"]
 
 
 @dataclass(frozen=True)
@@ -33,25 +41,165 @@ class Shape:
             "down": (self.width, self.feed_forward),
         }
 
+    def checked(self) -> "Shape":
+        """This shape, if the forward pass can run it."""
+        for field, value in asdict(self).items():
+            if type(value) is not int or not 1 <= value <= getattr(LIMITS, field):
+                raise InputError(f"{field} is {value!r:.40}, outside 1..{getattr(LIMITS, field):,}")
+        if self.heads * self.head_size > LIMITS.width:
+            raise InputError(f"{self.heads} heads of {self.head_size} are wider than {LIMITS.width:,}")
+        if self.heads % self.kv_heads:
+            raise InputError(f"{self.heads} heads cannot share {self.kv_heads} key-value heads evenly")
+        if self.head_size % 2:
+            raise InputError(f"head_size is {self.head_size}, and RoPE needs an even one")
+        return self
+
+
+LIMITS = Shape(
+    layers=256, heads=256, kv_heads=256, width=20_480, feed_forward=20_480, head_size=512, vocabulary=1 << 20
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """The real numbers `multipliers * 2**exponent`."""
+
+    multipliers: NDArray[np.int64]
+    exponent: int
+
+    def require_bits(self, bits: int) -> None:
+        if np.abs(self.multipliers).max() > 1 << bits:
+            raise ValueError(f"these multipliers must fit {bits} bits")
+
+
+def row_scale_bits(columns: int, weight_limit: int, activation_limit: int) -> int:
+    """The bits that a product leaves for a row's scale, after the largest possible sum and a token's step."""
+    spare = CONTRACT.product_bits - CONTRACT.step_bits - (columns * weight_limit * activation_limit).bit_length()
+    return min(spare, CONTRACT.row_scale_bits)
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    """RMSNorm over n channels, as `x * weights / sqrt(sum(x**2) + epsilon)`: both fields have n folded in."""
+
+    weights: Scales
+    epsilon: int
+
+    def __post_init__(self) -> None:
+        self.weights.require_bits(CONTRACT.norm_weight_bits)
+
 
 @dataclass(frozen=True)
+class Feed:
+    """How activations become a matrix's input: a norm, a Hadamard rotation in blocks, then rounding to ±`limit`.
+
+    Neighbouring matrices with equal feeds get one input, in one call to the engine.
+    """
+
+    limit: int
+    rotation: int = 1
+    norm: Norm | None = None
+
+    def __post_init__(self) -> None:
+        if not CONTRACT.activation_floor <= self.limit <= CONTRACT.activation_limit:
+            raise ValueError(f"an activation limit is {CONTRACT.activation_floor} to {CONTRACT.activation_limit}")
+        if self.rotation < 1 or CONTRACT.rotation_limit % self.rotation:
+            raise ValueError(f"a rotation's block is a power of two up to {CONTRACT.rotation_limit}")
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A block matrix, with one scale a row."""
+
+    matrix: Matrix
+    scales: Scales
+    feed: Feed
+
+    def __post_init__(self) -> None:
+        matrix = self.matrix
+        if not 1 <= matrix.planes <= CONTRACT.plane_limit:
+            raise ValueError(f"a matrix has 1 to {CONTRACT.plane_limit} planes")
+        limit = largest(matrix.planes)
+        if matrix.weights.min() < -limit or matrix.weights.max() > limit:
+            row, column = np.argwhere((matrix.weights < -limit) | (matrix.weights > limit))[0]
+            raise InputError(
+                f"weight {matrix.weights[row, column]} is outside -{limit}..{limit}, "
+                f"in {matrix.name} at row {row}, column {column}"
+            )
+        if matrix.columns % self.feed.rotation:
+            raise ValueError(f"blocks of {self.feed.rotation} do not divide the columns of {matrix.name}")
+        self.scales.require_bits(row_scale_bits(matrix.columns, limit, self.feed.limit))
+
+
+@dataclass(frozen=True, eq=False)
+class TokenRows:
+    """The embedding or the head: a row of codes and a scale for each token. The host multiplies by these itself."""
+
+    codes: NDArray[np.int16]
+    scales: Scales
+
+    def __post_init__(self) -> None:
+        self.scales.require_bits(row_scale_bits(self.codes.shape[1], CONTRACT.operand_limit, CONTRACT.operand_limit))
+
+
+@dataclass(frozen=True, eq=False)
 class Layer:
-    attention_norm: Floats
-    feed_forward_norm: Floats
-    matrices: dict[str, Matrix]
-    gains: dict[str, float]
+    attention_norm: Norm
+    feed_forward_norm: Norm
+    linears: dict[str, Linear]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Everything that decides the logits."""
+
+    shape: Shape
+    gate: Gate
+    frequencies: NDArray[np.int64]
+    """RoPE's turns per position for each pair of channels, with `phase_bits` fraction bits."""
+    embedding: TokenRows
+    layers: list[Layer]
+    final_norm: Norm
+    head: TokenRows
+
+    @cached_property
+    def sha256(self) -> str:
+        """The commitment to the weights after quantisation. It does not depend on the file format that held them."""
+        return json_sha256(_outline(self))
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     sha256: str
-    shape: Shape
-    embedding: Floats
-    layers: list[Layer]
-    final_norm: Floats
+    """Of the file or files that the model was read from."""
+    network: Network
+    context: int
+    load_tokenizer: Callable[[], Tokenizer]
+    """Reads the model's own tokenizer, which only work on text needs."""
+    start_token: int = 0
+    stop_tokens: frozenset[int] = frozenset({0})
+    chat_template: str | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.network.shape
 
     @property
     def matrices(self) -> list[Matrix]:
         """Every block matrix, in the order of a forward pass."""
-        return [matrix for layer in self.layers for matrix in layer.matrices.values()]
+        return [linear.matrix for layer in self.network.layers for linear in layer.linears.values()]
+
+
+def _outline(part: object) -> object:
+    """`part` as JSON data, with each array stood in for by its type, its shape and the hash of its bytes."""
+    if isinstance(part, np.ndarray):
+        array = np.ascontiguousarray(part, part.dtype.newbyteorder("<"))
+        return [array.dtype.name, array.shape, hashlib.sha256(array.data).hexdigest()]
+    if is_dataclass(part):
+        return {field.name: _outline(getattr(part, field.name)) for field in fields(part)}
+    if isinstance(part, dict):
+        return {key: _outline(value) for key, value in part.items()}
+    if isinstance(part, list):
+        return [_outline(item) for item in part]
+    return part

@@ -1,0 +1,28 @@
+"""The host's own CPU as an engine."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.engine.base import Engine
+from trinet.engine.matmul import FLOAT32, Matmul, WeightMultiplier, magnitude
+from trinet.matrix import Matrix
+from trinet.numeric_contract import CONTRACT
+from trinet.tally import Tally
+from trinet.trits import Integers
+
+
+class CpuEngine(Engine):
+    """Exact products with no node, and so with no receipts."""
+
+    def __init__(self, matmul: Matmul = FLOAT32) -> None:
+        matmul.check()
+        self.tally = Tally()
+        self.answerer = f"this CPU ({matmul.name} matmul); no node took part"
+        self._multiplier = WeightMultiplier(matmul)
+
+    def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
+        if magnitude(vectors) > CONTRACT.activation_limit:
+            raise ValueError(f"an engine takes activations within ±{CONTRACT.activation_limit} only")
+        return [self._multiplier.multiply(vectors, matrix.weights) for matrix in matrices]

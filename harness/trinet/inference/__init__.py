@@ -1,0 +1,1 @@
+"""The integer forward pass and its tables."""

@@ -1,0 +1,86 @@
+"""The forward pass. Block matrices go to an engine; everything between them is done here, in integers."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.engine.base import Engine
+from trinet.engine.matmul import FLOAT64, Matmul, WeightMultiplier, magnitude
+from trinet.errors import InputError
+from trinet.inference.attention import Attention, rope_angles
+from trinet.inference.fixed_point import Int64s, require_bits, rescale
+from trinet.inference.layers import dequantise, gated, normalise, quantise
+from trinet.model.types import Layer, Network
+from trinet.numeric_contract import CONTRACT
+
+Logits = NDArray[np.int32]
+"""Position by token, with `logit_fraction_bits` fraction bits."""
+
+BLOCK_LOGITS = 1 << 22
+
+
+class Decoder:
+    """One sequence of tokens through a network. However the sequence is cut into calls, the bits are the same.
+
+    `matmul` does the host's own products: attention and the head.
+    """
+
+    def __init__(self, network: Network, engine: Engine, matmul: Matmul = FLOAT64) -> None:
+        matmul.check()
+        self._network, self._engine = network, engine
+        self._head = WeightMultiplier(matmul)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the sequence so far."""
+        self.position = 0
+        self._attentions = [Attention(self._network.shape, self._head.matmul) for _ in self._network.layers]
+
+    def advance(self, tokens: Sequence[int]) -> Int64s:
+        """Add `tokens` to the sequence in one batch, and give the hidden state after each."""
+        network, stop = self._network, self.position + len(tokens)
+        if not self.position < stop <= CONTRACT.position_limit:
+            raise InputError(f"a sequence takes at least one token a call, and {CONTRACT.position_limit:,} in all")
+        hidden = self._embed(tokens)
+        angles = rope_angles(network.frequencies, self.position, stop)
+        for layer, attention in zip(network.layers, self._attentions, strict=True):
+            queries, keys, values = self._project(layer, normalise(hidden, layer.attention_norm), "wq", "wk", "wv")
+            hidden += self._project(layer, attention.attend(queries, keys, values, angles), "wo")[0]
+            gate, up = self._project(layer, normalise(hidden, layer.feed_forward_norm), "gate", "up")
+            hidden += self._project(layer, gated(gate, up, network.gate), "down")[0]
+        self.position = stop
+        return hidden
+
+    def logits(self, hidden: Int64s) -> Logits:
+        head = self._network.head
+        inputs = quantise(normalise(hidden, self._network.final_norm), CONTRACT.operand_limit)
+        sums = self._head.multiply(inputs.codes, head.codes)
+        logits = dequantise(sums, inputs, head.scales, CONTRACT.logit_fraction_bits)
+        require_bits(magnitude(logits).bit_length(), 31, "a logit")
+        return logits.astype("<i4")
+
+    def logit_rows(self, hidden: Int64s) -> Iterator[Logits]:
+        """The logits of each position in turn, worked out in blocks so that a long sequence's are never all held."""
+        size = max(BLOCK_LOGITS // self._network.shape.vocabulary, 1)
+        for start in range(0, len(hidden), size):
+            yield from self.logits(hidden[start : start + size])
+
+    def _embed(self, tokens: Sequence[int]) -> Int64s:
+        embedding = self._network.embedding
+        for token in (min(tokens), max(tokens)):
+            if not 0 <= token < len(embedding.codes):
+                raise InputError(f"token {token} is outside the model's vocabulary of {len(embedding.codes):,}")
+        rows = np.asarray(tokens)
+        values = embedding.codes[rows] * embedding.scales.multipliers[rows, None]
+        return rescale(values, np.array([embedding.scales.exponent + CONTRACT.fraction_bits]))
+
+    def _project(self, layer: Layer, activations: Int64s, *kinds: str) -> list[Int64s]:
+        outputs = []
+        for feed, sharing in groupby((layer.linears[kind] for kind in kinds), lambda linear: linear.feed):
+            linears = list(sharing)
+            inputs = quantise(normalise(activations, feed.norm) if feed.norm else activations, feed.limit, feed.rotation)
+            products = self._engine.multiply([linear.matrix for linear in linears], inputs.codes)
+            outputs += [dequantise(sums, inputs, linear.scales) for sums, linear in zip(products, linears, strict=True)]
+        return outputs
