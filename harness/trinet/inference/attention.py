@@ -78,7 +78,9 @@ class Attention:
         start, self._length = self._length, self._length + len(codes)
         if self._length > (room := self._steps.shape[1]):
             more = max(self._length - room, room)
-            self._codes = np.concatenate([self._codes, np.empty_like(codes, shape=(codes.shape[1], more, codes.shape[2]))], 1)
+            self._codes = np.concatenate(
+                [self._codes, np.empty_like(codes, shape=(codes.shape[1], more, codes.shape[2]))], 1
+            )
             self._steps = np.concatenate([self._steps, np.empty_like(steps, shape=(steps.shape[1], more))], 1)
         self._codes[:, start : self._length] = codes.swapaxes(0, 1)
         self._steps[:, start : self._length] = steps.T

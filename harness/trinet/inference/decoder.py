@@ -69,9 +69,7 @@ class Decoder:
 
     def _embed(self, tokens: Sequence[int]) -> Int64s:
         embedding = self._network.embedding
-        for token in (min(tokens), max(tokens)):
-            if not 0 <= token < len(embedding.codes):
-                raise InputError(f"token {token} is outside the model's vocabulary of {len(embedding.codes):,}")
+        self._network.shape.require_tokens(min(tokens), max(tokens))
         rows = np.asarray(tokens)
         values = embedding.codes[rows] * embedding.scales.multipliers[rows, None]
         return rescale(values, np.array([embedding.scales.exponent + CONTRACT.fraction_bits]))
@@ -80,7 +78,9 @@ class Decoder:
         outputs = []
         for feed, sharing in groupby((layer.linears[kind] for kind in kinds), lambda linear: linear.feed):
             linears = list(sharing)
-            inputs = quantise(normalise(activations, feed.norm) if feed.norm else activations, feed.limit, feed.rotation)
+            inputs = quantise(
+                normalise(activations, feed.norm) if feed.norm else activations, feed.limit, feed.rotation
+            )
             products = self._engine.multiply([linear.matrix for linear in linears], inputs.codes)
             outputs += [dequantise(sums, inputs, linear.scales) for sums, linear in zip(products, linears, strict=True)]
         return outputs

@@ -38,7 +38,9 @@ def rescale(values: Int64s, exponents: Int64s) -> Int64s:
     if exponents.max() > 0:
         raised = np.maximum(exponents, 0)
         lengths = bit_lengths(row_peaks(values))
-        require_bits((lengths + raised).max(initial=0, where=lengths * raised > 0), CONTRACT.value_bits, "an activation")
+        require_bits(
+            (lengths + raised).max(initial=0, where=lengths * raised > 0), CONTRACT.value_bits, "an activation"
+        )
         values <<= np.minimum(raised, 63)
         exponents = exponents - raised
     shifts = np.minimum(-exponents, 63)

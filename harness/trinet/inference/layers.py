@@ -45,9 +45,7 @@ def quantise(activations: Int64s, limit: int, rotation: int = 1) -> Quantised:
     return Quantised(codes, steps, shifts + step_shifts - STEP_GUARD_BITS)
 
 
-def dequantise(
-    sums: Int64s, inputs: Quantised, scales: Scales, fraction_bits: int = CONTRACT.fraction_bits
-) -> Int64s:
+def dequantise(sums: Int64s, inputs: Quantised, scales: Scales, fraction_bits: int = CONTRACT.fraction_bits) -> Int64s:
     """Apply each row's scale and each token's step to an exact product. `sums` is left as it is."""
     values = sums * scales.multipliers
     values *= inputs.steps

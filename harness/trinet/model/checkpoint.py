@@ -35,7 +35,7 @@ class Checkpoint(ABC):
     activation_limit: int
     """For ternary matrices: what the model was trained with, or else all that a node takes."""
     start_token: int
-    stop_tokens: frozenset[int]
+    stop_tokens: tuple[int, ...]
     chat_template: str | None
     unread: set[str]
 

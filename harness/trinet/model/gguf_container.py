@@ -116,4 +116,4 @@ def _size(name: str, shape: tuple[int, ...], kind: int) -> int:
     block, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(kind)]
     if shape[-1] % block:
         raise InputError(f"the rows of the tensor {name} are not whole blocks of {block}")
-    return weights // block * block_bytes
+    return int(weights // block * block_bytes)

@@ -59,7 +59,7 @@ class GgufFile(Checkpoint):
         self.context = setting(self._settings, "context_length", int)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if self._bitnet else CONTRACT.activation_limit
         self.start_token = setting(metadata, "tokenizer.ggml.bos_token_id", int, 0)
-        self.stop_tokens = frozenset(setting(metadata, key, int) for key in STOP_KEYS if key in metadata)
+        self.stop_tokens = tuple(setting(metadata, key, int) for key in STOP_KEYS if key in metadata)
         self.chat_template = setting(metadata, "tokenizer.chat_template", str, "") or None
 
     def sha256(self) -> str:
@@ -93,7 +93,7 @@ class GgufFile(Checkpoint):
         name = f"{stem}.weight"
         scale = float(self._floats(f"{stem}.scale", 1)[0]) if f"{stem}.scale" in self._file.tensors else 1.0
         if self._tensor(name).type != I2_S:
-            return self._in_rope_order(kind, self._floats(name, *shape)) * np.float32(scale)
+            return self._in_rope_order(kind, self._floats(name, *shape) * np.float32(scale))
         tensor = self._tensor(name)
         require_shape(name, tensor.shape, shape)
         groups, gain = tensor.data[:-4].reshape(-1, I2_S_GROUP // 4), float(tensor.data[-4:].view("<f4")[0])

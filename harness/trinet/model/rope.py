@@ -32,7 +32,7 @@ def rope_frequencies(base: float, head_size: int, slowdown: Slowdown | None = No
 
 
 def llama3_slowdown(factor: float, low: float, high: float, trained_context: int) -> Slowdown:
-    """Pairs that turn fewer than `low` times in the trained context slow by `factor`, and those above `high` not at all."""
+    """Pairs that turn under `low` times in the trained context slow by `factor`; those over `high`, not at all."""
     if not (0 < low < high and factor >= 1):
         raise InputError("the llama3 RoPE scaling needs 0 < low_freq_factor < high_freq_factor, and a factor from 1")
 

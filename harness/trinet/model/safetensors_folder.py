@@ -67,7 +67,7 @@ class SafetensorsFolder(Checkpoint):
         self._quantisation = _quantisation(config)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if self._quantisation else CONTRACT.activation_limit
         self.start_token = setting(config, "bos_token_id", int, 0)
-        self.stop_tokens = _stop_tokens(config) | _stop_tokens(self._settings("generation_config.json"))
+        self.stop_tokens = _stop_tokens(self._settings("generation_config.json")) or _stop_tokens(config)
         self.chat_template = self._chat_template()
         self._files = self._weight_files()
         self._homes = {name: file for file in self._files for name in _open(file).keys()}  # noqa: SIM118
@@ -234,7 +234,7 @@ def _quantisation(config: dict[str, Any]) -> dict[str, Any]:
     return quantisation
 
 
-def _stop_tokens(settings: dict[str, Any]) -> frozenset[int]:
+def _stop_tokens(settings: dict[str, Any]) -> tuple[int, ...]:
     value = settings.get("eos_token_id")
     tokens = value if isinstance(value, list) else [] if value is None else [value]
-    return frozenset(setting({"eos_token_id": token}, "eos_token_id", int) for token in tokens)
+    return tuple(setting({"eos_token_id": token}, "eos_token_id", int) for token in tokens)

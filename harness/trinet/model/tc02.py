@@ -57,7 +57,7 @@ def read_tc02(path: Path, name: str) -> Model:
     final_norm = to_norm(take("<f4", shape.width), EPSILON)
     frequencies = rope_frequencies(ROPE_BASE, shape.head_size)
     network = Network(shape, "silu", frequencies, embedding, layers, final_norm, head=embedding)
-    return Model(name, hashlib.sha256(data).hexdigest(), network, CONTRACT.position_limit, load_tokenizer)
+    return Model(name, hashlib.sha256(data.data).hexdigest(), network, CONTRACT.position_limit, load_tokenizer)
 
 
 def _read_shape(path: Path) -> Shape:

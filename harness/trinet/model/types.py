@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -53,6 +53,11 @@ class Shape:
         if self.head_size % 2:
             raise InputError(f"head_size is {self.head_size}, and RoPE needs an even one")
         return self
+
+    def require_tokens(self, *tokens: int) -> None:
+        for token in tokens:
+            if not 0 <= token < self.vocabulary:
+                raise InputError(f"token {token} is outside the model's vocabulary of {self.vocabulary:,}")
 
 
 LIMITS = Shape(
@@ -176,14 +181,30 @@ class Model:
     network: Network
     context: int
     load_tokenizer: Callable[[], Tokenizer]
-    """Reads the model's own tokenizer, which only work on text needs."""
+    """Called only for work on text."""
     start_token: int = 0
-    stop_tokens: frozenset[int] = frozenset({0})
+    stop_tokens: tuple[int, ...] = (0,)
     chat_template: str | None = None
 
     @property
     def shape(self) -> Shape:
         return self.network.shape
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = self.load_tokenizer()
+        # A model may pad its own vocabulary with rows that no text reaches.
+        if tokenizer.size > self.shape.vocabulary:
+            raise self._mismatch(tokenizer)
+        return tokenizer
+
+    def with_tokenizer(self, tokenizer: Tokenizer) -> "Model":
+        if tokenizer.size != self.shape.vocabulary:
+            raise self._mismatch(tokenizer)
+        return replace(self, load_tokenizer=lambda: tokenizer)
+
+    def _mismatch(self, tokenizer: Tokenizer) -> InputError:
+        return InputError(f"the tokenizer has {tokenizer.size:,} tokens, and {self.name} has {self.shape.vocabulary:,}")
 
     @property
     def matrices(self) -> list[Matrix]:

@@ -1,0 +1,88 @@
+"""Generates text, a verified token at a time."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from trinet.engine.base import Engine
+from trinet.engine.matmul import FLOAT64, Matmul
+from trinet.errors import InputError
+from trinet.inference.challenge import derive
+from trinet.inference.prompt import prompt_tokens
+from trinet.inference.sampler import Sampler
+from trinet.inference.text_work import TextWork
+from trinet.model.types import Model
+
+DEFAULT_TOKENS = 64
+# JSON readers that hold numbers as doubles keep a seed of this size whole.
+DERIVED_SEED_BYTES = 6
+
+
+class Generation(TextWork):
+    """Up to `max_tokens` tokens after a prompt. If an engine raises, `tokens` and `text` keep what was verified."""
+
+    def __init__(
+        self,
+        model: Model,
+        prompt: str,
+        max_tokens: int = DEFAULT_TOKENS,
+        *,
+        temperature: float = 0,
+        seed: int | None = None,
+        chat: bool = True,
+        challenge: bytes | None = None,
+        matmul: Matmul = FLOAT64,
+    ) -> None:
+        super().__init__(model, challenge, matmul)
+        if seed is None:
+            seed = int.from_bytes(derive(self.challenge, "sampling seed", 0, DERIVED_SEED_BYTES), "big")
+        self.sampler = Sampler(float(temperature), seed)
+        self.prompt_tokens = prompt_tokens(model, prompt, chat)
+        # The last new token is never fed back, so it takes no position.
+        room = model.context - len(self.prompt_tokens) + 1
+        if not 1 <= max_tokens <= room:
+            raise InputError(f"{max_tokens:,} tokens asked for; after this prompt the context holds 1 to {room:,}")
+        self.max_tokens = max_tokens
+        self.chat_template = model.chat_template if chat else None
+        self.tokens: list[int] = []
+        """The new tokens, without the stop token."""
+        self.ended_by: Literal["stop token", "length"] | None = None
+        self._pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def stream(self, engine: Engine) -> Iterator[str]:
+        """The text, in pieces. Each comes after every product behind it has been verified."""
+        for piece in self.model.tokenizer.decode(self._choose_tokens(engine), self.prompt_tokens):
+            self._pieces.append(piece)
+            yield piece
+
+    def _choose_tokens(self, engine: Engine) -> Iterator[int]:
+        decoder, unseen = self._start(engine), self.prompt_tokens
+        for step in range(self.max_tokens):
+            logits = decoder.logits(decoder.advance(unseen)[-1:])[0]
+            self._logits_hash.update(logits.data)
+            token = self.sampler.choose(logits, step)
+            if token in self.model.stop_tokens:
+                self.ended_by = "stop token"
+                return
+            self.tokens.append(token)
+            yield token
+            unseen = [token]
+        self.ended_by = "length"
+
+    def _claims(self) -> dict[str, Any]:
+        template = self.chat_template
+        return {
+            "text": self.text,
+            "tokens": list(self.tokens),
+            "ended_by": self.ended_by,
+            "prompt_tokens": self.prompt_tokens,
+            "max_tokens": self.max_tokens,
+            "stop_tokens": list(self.model.stop_tokens),
+            "temperature": self.sampler.temperature,
+            "seed": self.sampler.seed,
+            "chat_template_sha256": hashlib.sha256(template.encode(errors="replace")).hexdigest() if template else None,
+        }

@@ -1,0 +1,52 @@
+"""A prompt as tokens, and as the activations that it sends to each matrix."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.engine.cpu import CpuEngine
+from trinet.errors import InputError
+from trinet.inference.decoder import Decoder
+from trinet.matrix import Matrix
+from trinet.model.chat_template import render_chat
+from trinet.model.types import Model
+from trinet.trits import Integers
+
+LONGEST_PROMPT = 1 << 20
+
+
+def prompt_tokens(model: Model, prompt: str, chat: bool = True) -> list[int]:
+    """The prompt as a user's turn of the model's chat template, or else as plain text after the start token."""
+    if len(prompt) > LONGEST_PROMPT:
+        raise InputError(f"the prompt is longer than the limit of {LONGEST_PROMPT:,} characters")
+    try:
+        prompt.encode()
+    except UnicodeEncodeError as error:
+        raise InputError("the prompt is not UTF-8 text") from error
+    tokenizer = model.tokenizer
+    if chat and model.chat_template:
+        start, end = tokenizer.spelling(model.start_token), "".join(map(tokenizer.spelling, model.stop_tokens[:1]))
+        tokens = tokenizer.encode(render_chat(model.chat_template, prompt, start, end))
+    else:
+        tokens = [model.start_token, *tokenizer.encode(prompt)]
+    if not 1 <= len(tokens) <= model.context:
+        raise InputError(f"the prompt is {len(tokens):,} tokens, and the model's context holds 1 to {model.context:,}")
+    return tokens
+
+
+def prompt_activations(model: Model, tokens: Sequence[int]) -> dict[Matrix, Integers]:
+    """What each block matrix is multiplied by for these tokens, position by column. The CPU does the pass."""
+    recorder = _Recorder()
+    Decoder(model.network, recorder).advance(tokens)
+    return recorder.inputs
+
+
+class _Recorder(CpuEngine):
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: dict[Matrix, Integers] = {}
+
+    def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
+        self.inputs.update(dict.fromkeys(matrices, vectors))
+        return super().multiply(matrices, vectors)

@@ -1,0 +1,80 @@
+"""Measures how well a model predicts a text."""
+
+import hashlib
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trinet.engine.base import Engine
+from trinet.engine.matmul import FLOAT64, Matmul
+from trinet.errors import InputError
+from trinet.inference.decoder import Logits
+from trinet.inference.text_work import TextWork
+from trinet.model.types import Model
+from trinet.numeric_contract import CONTRACT
+
+DEFAULT_CONTEXT = 256
+LONGEST_TEXT = 1 << 22
+
+
+class Score(NamedTuple):
+    bits_per_byte: float
+    perplexity: float
+
+
+class Scoring(TextWork):
+    """A text cut into pieces of `context` tokens, each scored on its own after the start token."""
+
+    def __init__(
+        self,
+        model: Model,
+        text: str,
+        context: int = DEFAULT_CONTEXT,
+        *,
+        challenge: bytes | None = None,
+        matmul: Matmul = FLOAT64,
+    ) -> None:
+        super().__init__(model, challenge, matmul)
+        if not 1 <= context <= model.context:
+            raise InputError(f"the context is {context:,}, and this model takes 1 to {model.context:,}")
+        if len(text) > LONGEST_TEXT:
+            raise InputError(f"the text is longer than the limit of {LONGEST_TEXT:,} characters")
+        self.context = context
+        self._bytes = text.encode()
+        self.tokens = model.tokenizer.encode(text)
+        if not self.tokens:
+            raise InputError("there is no text to score")
+        self.scored = 0
+
+    def run(self, engine: Engine, progress: Callable[[int], None] = lambda scored: None) -> Score:
+        """`progress` is told, after each piece, how many tokens have been scored."""
+        decoder, nats = self._start(engine), 0.0
+        for start in range(0, len(self.tokens), self.context):
+            piece = self.tokens[start : start + self.context]
+            decoder.restart()
+            hidden = decoder.advance([self.model.start_token, *piece[:-1]])
+            for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
+                self._logits_hash.update(logits.data)
+                nats += surprise(logits, token)
+            self.scored += len(piece)
+            progress(self.scored)
+        perplexity = math.exp(min(nats / self.scored, math.log(sys.float_info.max)))
+        return Score(nats / math.log(2) / len(self._bytes), perplexity)
+
+    def _claims(self) -> dict[str, Any]:
+        return {
+            "tokens": self.scored,
+            "bytes": len(self._bytes),
+            "context": self.context,
+            "start_token": self.model.start_token,
+            "text_sha256": hashlib.sha256(self._bytes).hexdigest(),
+        }
+
+
+def surprise(logits: Logits, token: int) -> float:
+    """Minus the natural log of the token's probability. This is a float: it reports on the logits and feeds nothing."""
+    gaps = (logits - np.float64(logits.max())) / (1 << CONTRACT.logit_fraction_bits)
+    return math.log(np.exp(gaps).sum()) - float(gaps[token])

@@ -1,0 +1,61 @@
+"""What generating and scoring share: a fresh value, conformance probes, and a record of what was done."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from typing import Any
+
+from trinet.engine.base import Engine
+from trinet.engine.matmul import Matmul
+from trinet.inference.challenge import new_challenge
+from trinet.inference.conformance import ProbedEngine
+from trinet.inference.decoder import Decoder
+from trinet.inference.tables import tables
+from trinet.model.types import Model
+from trinet.numeric_contract import CONTRACT, json_sha256
+
+
+class TextWork(ABC):
+    """Checks its input when it is made, before any engine is needed."""
+
+    def __init__(self, model: Model, challenge: bytes | None, matmul: Matmul) -> None:
+        model.shape.require_tokens(model.start_token, *model.stop_tokens)
+        self.model = model
+        self.challenge = new_challenge() if challenge is None else challenge
+        self._matmul = matmul
+        self._logits_hash = hashlib.sha256()
+        self._probed: ProbedEngine | None = None
+
+    @property
+    def logits_sha256(self) -> str:
+        """Of every row of logits used so far, in order, as little-endian int32."""
+        return self._logits_hash.hexdigest()
+
+    @property
+    def conformance_probes(self) -> int:
+        return self._probed.probes if self._probed else 0
+
+    def statement(self) -> dict[str, Any]:
+        """What was computed and under which commitments, with `statement_sha256` to bind it all to the challenge."""
+        statement = {
+            **self._claims(),
+            "logits_sha256": self.logits_sha256,
+            "model_sha256": self.model.sha256,
+            "weights_sha256": self.model.network.sha256,
+            "tokenizer_sha256": self.model.tokenizer.sha256,
+            "tables_sha256": tables().sha256,
+            "contract_sha256": CONTRACT.sha256,
+            "contract": asdict(CONTRACT),
+            "challenge": self.challenge.hex(),
+        }
+        return statement | {"statement_sha256": json_sha256(statement)}
+
+    @abstractmethod
+    def _claims(self) -> dict[str, Any]:
+        """This kind of work's exact inputs and outputs."""
+
+    def _start(self, engine: Engine) -> Decoder:
+        if self._probed:
+            raise RuntimeError("this work has run already; a new run needs a new object and a fresh challenge")
+        self._probed = ProbedEngine(engine, self.challenge)
+        return Decoder(self.model.network, self._probed, self._matmul)

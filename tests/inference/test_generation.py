@@ -1,0 +1,192 @@
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
+
+from tiny_models import Tiny
+from trinet.engine.cpu import CpuEngine
+from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
+from trinet.errors import CheckError, InputError
+from trinet.inference.conformance import ProbedEngine, conformance_vectors
+from trinet.inference.decoder import Decoder
+from trinet.inference.generation import Generation
+from trinet.inference.prompt import prompt_activations
+from trinet.inference.sampler import Sampler
+from trinet.inference.scoring import Scoring
+from trinet.inference.tables import tables
+from trinet.model.load import bundled_path, load_model
+from trinet.numeric_contract import CONTRACT, json_sha256
+
+PROMPT = "def fib(n):"
+# These change only with the contract's version.
+CONFORMANCE_SHA256 = "cb41d36b7262f420149557da2c20d1edcc8e34aba933e30a95ecafb537802b85"
+TABLES_SHA256 = "7f1a93952ea36245b089d01312eba5d0a821e7859cf0c16e1e06d74820010ed3"
+CONTRACT_SHA256 = "26a4572fa43dc16b7809d3dc884a90a063cab1cb6c13ba66bc7fa3ddcb33f7c1"
+WEIGHTS_SHA256 = "65c5290c213b28c305ff87b8e79e2915bb57e1607f20f447c8503ff400d3528b"
+
+
+def generated(model, engine=None, tokens=16, **options):
+    generation = Generation(model, PROMPT, tokens, **options)
+    assert "".join(generation.stream(engine or CpuEngine())) == generation.text
+    return generation
+
+
+class Watched(CpuEngine):
+    def __init__(self, change=lambda product: product):
+        super().__init__()
+        self.calls, self.change = [], change
+
+    def multiply(self, matrices, vectors):
+        self.calls.append((matrices, vectors))
+        return [self.change(product) for product in super().multiply(matrices, vectors)]
+
+
+@pytest.fixture(scope="module", params=[{"ternary": False}, {"architecture": "bitnet"}], ids=["planes", "bitnet"])
+def tiny(request, tmp_path_factory):
+    return load_model(Tiny(**request.param).write_folder(tmp_path_factory.mktemp("tiny")))
+
+
+def test_the_commitments_are_pinned(bundled):
+    assert (tables().sha256, CONTRACT.sha256, bundled.network.sha256) == (
+        TABLES_SHA256,
+        CONTRACT_SHA256,
+        WEIGHTS_SHA256,
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("matmul", [INT64, FLOAT32, FLOAT64], ids=lambda matmul: matmul.name)
+def test_every_matmul_gives_the_conformance_hash(bundled, matmul, threads):
+    with threadpool_limits(threads):
+        assert generated(bundled, CpuEngine(matmul), matmul=matmul).logits_sha256 == CONFORMANCE_SHA256
+
+
+def test_one_batch_gives_the_conformance_hash_too(bundled):
+    generation, decoder = generated(bundled), Decoder(bundled.network, CpuEngine())
+    hidden = decoder.advance(generation.prompt_tokens + generation.tokens[:-1])
+    assert hashlib.sha256(decoder.logits(hidden[-16:]).tobytes()).hexdigest() == CONFORMANCE_SHA256
+
+
+@settings(max_examples=8)
+@given(st.lists(st.integers(1, 70), min_size=2, max_size=5))
+def test_how_a_sequence_is_cut_changes_no_bit(tiny, sizes):
+    tokens = np.random.default_rng(0).integers(0, 320, sum(sizes))
+    whole, cut = Decoder(tiny.network, CpuEngine()), Decoder(tiny.network, CpuEngine(FLOAT64), FLOAT32)
+    pieces = [cut.logits(cut.advance(piece.tolist())) for piece in np.split(tokens, np.cumsum(sizes)[:-1])]
+    assert np.array_equal(np.concatenate(pieces), whole.logits(whole.advance(tokens.tolist())))
+
+
+def test_bits_per_byte_match_float32(bundled):
+    score = Scoring(bundled, bundled_path().with_name("sample.txt").read_text()).run(CpuEngine())
+    assert score.bits_per_byte == pytest.approx(2.4514, rel=0.003)
+    assert score.perplexity == pytest.approx(2**score.bits_per_byte)
+
+
+def test_the_prompt_is_one_batch_and_each_token_one_vector(bundled):
+    engine = Watched()
+    probes = generated(bundled, engine, tokens=3).conformance_probes
+    work = [(matrices, len(vectors)) for matrices, vectors in engine.calls if np.abs(vectors).max() <= 127]
+    assert len(engine.calls) == len(work) + probes
+    assert [batch for _, batch in work] == [12] * 24 + [1] * 48
+    assert [matrix for matrices, _ in work for matrix in matrices] == bundled.matrices * 3
+
+
+def test_a_stop_token_ends_the_text_and_is_left_out(bundled):
+    free = generated(bundled)
+    stopped = generated(replace(bundled, stop_tokens=(free.tokens[-1],)))
+    assert stopped.tokens == free.tokens[: free.tokens.index(free.tokens[-1])]
+    assert (free.ended_by, stopped.ended_by) == ("length", "stop token")
+
+
+def test_the_statement_is_bound_to_a_fresh_challenge(bundled):
+    first, second = (generated(bundled, tokens=1, seed=0).statement() for _ in range(2))
+    assert {key for key in first if first[key] != second[key]} == {"challenge", "statement_sha256"}
+    assert first.pop("statement_sha256") == json_sha256(first)
+
+
+def test_a_challenge_is_used_once(bundled):
+    with pytest.raises(RuntimeError, match="run already"):
+        list(generated(bundled, tokens=1).stream(CpuEngine()))
+
+
+def test_a_seed_or_else_the_challenge_decides_the_sampled_text(bundled):
+    def text(**options):
+        return generated(bundled, temperature=1.5, **options).text
+
+    assert text(seed=1) == "\n    for readint" != text(seed=2)
+    assert text(challenge=b"a") == text(challenge=b"a") != text(challenge=b"b")
+
+
+@pytest.mark.parametrize("temperature", [0.5, 2])
+def test_samples_follow_the_softmax(temperature):
+    logits, sampler = np.array([1.0, -300, 0, 2.5, 1]), Sampler(temperature, seed=7)
+    counts = np.bincount([sampler.choose((logits * 2**16).astype("i4"), step) for step in range(4000)], minlength=5)
+    weights = np.exp(logits / temperature)
+    assert counts / 4000 == pytest.approx(weights / weights.sum(), abs=0.02)
+    assert counts[1] == 0
+
+
+def test_conformance_vectors_reach_the_largest_possible_sums(tiny):
+    matrix = tiny.matrices[-1]
+    sums = conformance_vectors(matrix, b"").astype(np.int64) @ matrix.weights.T
+    assert sums.max() == -sums.min() == 364 * np.abs(matrix.weights).sum(axis=1).max()
+
+
+def test_a_narrow_accumulator_that_real_work_would_not_show_is_caught_before_any_token(bundled):
+    def wrap_at_18_bits(product):
+        return (product + 2**17) % 2**18 - 2**17
+
+    narrow, honest = Decoder(bundled.network, Watched(wrap_at_18_bits)), Decoder(bundled.network, CpuEngine())
+    generation, engine = Generation(bundled, PROMPT), Watched(wrap_at_18_bits)
+    assert np.array_equal(narrow.advance(generation.prompt_tokens), honest.advance(generation.prompt_tokens))
+    with pytest.raises(CheckError, match=r"conformance vector failed at 0\.down, row"):
+        next(generation.stream(engine))
+    assert (generation.tokens, engine.tally.rejected) == ([], {"conformance": 1})
+
+
+def test_probes_come_first_and_then_when_the_challenge_says(bundled):
+    def moments(challenge):
+        watched = Watched()
+        probed = ProbedEngine(watched, challenge)
+        for _ in range(1500):
+            probed.multiply(bundled.matrices[1:2], np.zeros((1, 320), np.int16))
+        return [index for index, (_, vectors) in enumerate(watched.calls) if vectors.any()]
+
+    first, second = moments(b"a"), moments(b"b")
+    assert first[0] == second[0] == 0
+    assert 2 < len(first) < 16
+    assert first == moments(b"a") != second
+
+
+def test_a_prompts_activations_are_what_the_pass_sends(bundled):
+    engine = Watched()
+    Decoder(bundled.network, engine).advance([0, 100, 101])
+    activations = prompt_activations(bundled, [0, 100, 101])
+    assert list(activations) == bundled.matrices
+    assert all(np.array_equal(activations[matrix], sent) for matrices, sent in engine.calls for matrix in matrices)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda model: Generation(model, "a", 0), "0 tokens asked for"),
+        (lambda model: Generation(replace(model, context=8), "abc", 6), "holds 1 to 5"),
+        (lambda model: Generation(replace(model, context=8), "a" * 8), "prompt is 9 tokens"),
+        (lambda model: Generation(model, "a" * 2**21), "prompt is longer"),
+        (lambda model: Generation(model, "\udcff"), "not UTF-8"),
+        (lambda model: Generation(model, "a", temperature=-1), "temperature"),
+        (lambda model: Generation(model, "a", temperature=float("nan")), "temperature"),
+        (lambda model: Generation(model, "a", seed=-1), "seed"),
+        (lambda model: Generation(replace(model, start_token=256), "a"), "token 256 is outside"),
+        (lambda model: Scoring(replace(model, start_token=-1), "a"), "token -1 is outside"),
+        (lambda model: Scoring(model, ""), "no text"),
+        (lambda model: Scoring(model, "a", 2**17 + 1), "takes 1 to 131,072"),
+    ],
+)
+def test_bad_input_is_refused_before_an_engine_is_needed(bundled, make, cause):
+    with pytest.raises(InputError, match=cause):
+        make(bundled)

@@ -1,0 +1,128 @@
+import struct
+
+import gguf
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tiny_models import TEXT, Tiny, Type, add_byte_pairs, logits_of, relative_error, trained_tokenizer
+from trinet.errors import InputError
+from trinet.model.gguf_container import GgufContainer
+from trinet.model.load import load_model
+
+FIRST = "blk.0.attn_q.weight"
+TOKENS = list(range(20))
+
+
+def overwrite(path, name, data):
+    """Replace the first bytes of a tensor."""
+    old = GgufContainer(path).tensors[name].data.tobytes()
+    path.write_bytes(path.read_bytes().replace(old, data + old[len(data) :]))
+
+
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    return Tiny().write_gguf(tmp_path_factory.mktemp("gguf") / "good.gguf", Type.TQ1_0)
+
+
+@pytest.mark.parametrize("kind", [Type.TQ1_0, Type.TQ2_0, Type.F16, Type.BF16, "I2_S"])
+def test_every_ternary_layout_gives_the_integers_of_the_safetensors_model(tmp_path, kind):
+    tiny = Tiny(tied=False)
+    model = load_model(tiny.write_gguf(tmp_path / "model.gguf", kind))
+    assert model.network.sha256 == load_model(tiny.write_folder(tmp_path / "folder")).network.sha256
+    assert np.array_equal(model.matrices[0].weights, np.sign(tiny.tensors["model.layers.0.self_attn.q_proj.weight"]))
+
+
+def test_bitnet_b158_keeps_its_row_order_and_squares_its_relu(tmp_path):
+    tiny = Tiny("bitnet")
+    model = load_model(tiny.write_gguf(tmp_path / "model.gguf", "I2_S", "bitnet-b1.58"))
+    packing = {"quant_method": "bitnet", "linear_class": "autobitlinear"}
+    folder = tiny.write_folder(tmp_path / "folder", tiny.packed("autobitlinear"), quantization_config=packing)
+    assert model.network.gate == "relu2"
+    assert model.network.sha256 == load_model(folder).network.sha256
+
+
+def test_an_i2_s_byte_holds_weights_32_apart(tmp_path):
+    path = Tiny("bitnet").write_gguf(tmp_path / "model.gguf", "I2_S", "bitnet-b1.58")
+    overwrite(path, FIRST, b"\x92" + b"\x55" * 31)
+    group = load_model(path).matrices[0].weights[0, :128]
+    assert {index: weight for index, weight in enumerate(group) if weight} == {0: 1, 64: -1, 96: 1}
+
+
+@pytest.mark.parametrize("kind", ["I2_S", Type.TQ2_0])
+def test_code_3_is_refused(tmp_path, kind):
+    path = Tiny().write_gguf(tmp_path / "model.gguf", kind)
+    overwrite(path, FIRST, b"\x5d")
+    with pytest.raises(InputError, match=f"{FIRST} holds the code 3"):
+        load_model(path)
+
+
+def test_a_block_of_zeros_keeps_a_row_ternary_and_scales_that_differ_become_planes(tmp_path):
+    tiny = Tiny()
+    tiny.tensors["model.layers.0.mlp.down_proj.weight"][:, :256] = 0
+    tiny.tensors["model.layers.1.mlp.down_proj.weight"][:, :256] *= 2
+    path = tiny.write_gguf(tmp_path / "model.gguf", Type.TQ2_0)
+    model = load_model(path)
+    assert [matrix.planes for matrix in model.matrices] == [1] * 13 + [5]
+    assert relative_error(logits_of(model, TOKENS), logits_of(load_model(path, planes=7), TOKENS)) < 0.02
+
+
+def test_the_container_agrees_with_the_gguf_package(good):
+    ours, theirs = GgufContainer(good), gguf.GGUFReader(good)
+    assert ours.metadata == {key: field.contents() for key, field in theirs.fields.items() if key[:5] != "GGUF."}
+    assert {name: tensor.data.tobytes() for name, tensor in ours.tensors.items()} == {
+        tensor.name: tensor.data.tobytes() for tensor in theirs.tensors
+    }
+
+
+def test_the_vocabulary_in_the_file_is_its_tokenizer(good, tmp_path):
+    assert load_model(good).tokenizer.encode(TEXT + "</s>") == trained_tokenizer().encode(TEXT + "</s>").ids
+    other = Tiny().write_gguf(tmp_path / "model.gguf", vocabulary=lambda writer: add_byte_pairs(writer, "qwen2"))
+    with pytest.raises(InputError, match=r"pre-tokenizer \(qwen2\) is not supported: give --tokenizer"):
+        load_model(other).tokenizer.encode("a")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"architecture": "mamba"}, "architecture mamba is not supported"),
+        ({"edit": lambda writer: writer.add_tensor("blk.0.attn_q.bias", np.ones(256, "f4"))}, "bias has no place"),
+        ({"edit": lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)}, "scaling yarn"),
+        ({"edit": lambda writer: writer.add_rope_dimension_count(32)}, "part of a head"),
+        ({"edit": lambda writer: writer.add_key_length(32)}, "has shape"),
+        ({"edit": lambda writer: writer.add_uint16("split.count", 2)}, "split model"),
+    ],
+)
+def test_what_cannot_be_run_is_refused_by_name(tmp_path, options, cause):
+    with pytest.raises(InputError, match=cause):
+        load_model(Tiny().write_gguf(tmp_path / "model.gguf", **options))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[:100], "truncated inside its header"),
+        (lambda data: data[:-100], "truncated: the tensor"),
+        (lambda data: data[:4] + struct.pack(">I", 3) + data[8:], "version 50331648"),
+        (lambda data: data[:8] + struct.pack("<Q", 2**60) + data[16:], "where the limit is"),
+        (lambda data: data.replace(b"blk.1.ffn_up", b"blk.0.ffn_up"), "overlaps or repeats"),
+    ],
+)
+def test_a_damaged_container_is_refused(good, tmp_path, damage, cause):
+    (tmp_path / "bad.gguf").write_bytes(damage(good.read_bytes()))
+    with pytest.raises(InputError, match=cause):
+        load_model(tmp_path / "bad.gguf")
+
+
+@given(st.data())
+def test_a_damaged_header_loads_or_is_refused(good, tmp_path_factory, data):
+    contents = bytearray(good.read_bytes())
+    tensors = contents.index(b"token_embd.weight")
+    contents[data.draw(st.integers(4, 600) | st.integers(tensors, tensors + 1100))] = data.draw(st.integers(0, 255))
+    path = tmp_path_factory.mktemp("damaged") / "model.gguf"
+    path.write_bytes(contents)
+    try:
+        assert load_model(path).matrices
+    except InputError as error:
+        assert str(path) in str(error)

@@ -1,0 +1,143 @@
+import json
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tiny_models import Tiny
+from trinet.errors import InputError
+from trinet.model import hub
+from trinet.model.load import load_model
+
+FIRST = "model.layers.0.self_attn.q_proj.weight"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Tiny().write_folder(tmp_path / "model")
+
+
+def real_weights(linear):
+    return linear.matrix.weights * np.ldexp(linear.scales.multipliers, linear.scales.exponent)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        ({"linear_class": "autobitlinear"}, [-2, 0, 2]),
+        ({"linear_class": "bitlinear"}, [-0.5, 0, 0.5]),
+        ({}, [-0.5, 0, 0.5]),
+    ],
+)
+def test_a_weight_scale_means_what_the_config_declares(tmp_path, declared, expected):
+    tiny = Tiny()
+    tiny.tensors[FIRST][0, :3] = [-1, 0, 1]
+    tensors = tiny.packed("bitlinear") | {f"{FIRST}_scale": np.array([2], ml_dtypes.bfloat16)}
+    tiny.write_folder(tmp_path, tensors, quantization_config={"quant_method": "bitnet"} | declared)
+    assert real_weights(load_model(tmp_path).network.layers[0].linears["wq"])[0, :3].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("declared", "changes", "cause"),
+    [
+        (None, {}, "no quantization_config to say what"),
+        ({"quant_method": "gptq"}, {}, "quant_method gptq"),
+        ({"quant_method": "bitnet", "linear_class": "other"}, {}, "linear_class other"),
+        ({"quant_method": "bitnet", "modules_to_not_convert": ["q_proj"]}, {}, "lm_head only"),
+        ({"quant_method": "bitnet"}, {FIRST: np.full((64, 256), 0xD5, np.uint8)}, "code 3"),
+        ({"quant_method": "bitnet"}, {f"{FIRST}_scale": np.zeros(1, "f4")}, "divides by it"),
+    ],
+)
+def test_packed_weights_of_unclear_meaning_are_refused(tmp_path, declared, changes, cause):
+    tiny = Tiny()
+    with pytest.raises(InputError, match=cause):
+        load_model(tiny.write_folder(tmp_path, tiny.packed("bitlinear") | changes, quantization_config=declared))
+
+
+@pytest.mark.parametrize(
+    ("config", "changes", "cause"),
+    [
+        ({"model_type": "gpt2"}, {}, "architecture gpt2 is not supported"),
+        ({"hidden_act": "gelu"}, {}, "activation gelu"),
+        ({"rope_scaling": {"rope_type": "yarn"}}, {}, "scaling yarn"),
+        ({"hidden_size": "256"}, {}, "hidden_size is '256', not a valid int"),
+        ({"vocab_size": None}, {}, "vocab_size is missing"),
+        ({"vocab_size": 10**12}, {}, "vocabulary is 1000000000000, outside"),
+        ({"intermediate_size": 20_000}, {}, "has shape"),
+        ({"num_hidden_layers": 3}, {}, "layers.2.input_layernorm.weight is missing"),
+        ({"num_hidden_layers": 1}, {}, "layers.1.input_layernorm.weight has no place"),
+        ({"tie_word_embeddings": False}, {}, "lm_head.weight is missing"),
+        ({"rms_norm_eps": 1}, {}, "epsilon is 1.0"),
+        ({}, {FIRST.replace("weight", "bias"): np.ones(256, "f4")}, "bias has no place"),
+        ({}, {FIRST: np.ones((256, 256), "i4")}, "is I32"),
+        ({}, {FIRST: np.full((256, 256), np.nan, "f4")}, "not a finite number"),
+        ({}, {FIRST: np.full((256, 256), np.inf, "f4")}, "not a finite number"),
+    ],
+)
+def test_what_cannot_be_run_is_refused_by_name(tmp_path, config, changes, cause):
+    tiny = Tiny()
+    with pytest.raises(InputError, match=cause):
+        load_model(tiny.write_folder(tmp_path, tiny.tensors | changes, **config))
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        ("config.json", b"{", "config.json is not valid JSON"),
+        ("config.json", b"[]", "not a JSON object"),
+        ("config.json", "{}".encode("utf-16"), "save it as UTF-8"),
+        ("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "not a whole safetensors file"),
+    ],
+)
+def test_a_damaged_file_is_named(folder, name, contents, cause):
+    (folder / name).write_bytes(contents)
+    with pytest.raises(InputError, match=cause):
+        load_model(folder)
+
+
+def test_pickled_weights_are_never_loaded(folder):
+    (folder / "model.safetensors").unlink()
+    (folder / "pytorch_model.bin").write_bytes(pickle.dumps(Tiny().tensors))
+    with pytest.raises(InputError, match="never loaded"):
+        load_model(folder)
+
+
+def test_an_index_cannot_name_a_file_outside_its_folder(folder):
+    (folder / "model.safetensors").rename(folder.parent / "outside")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {FIRST: "../outside"}}))
+    with pytest.raises(InputError, match="not a file of this folder"):
+        load_model(folder)
+
+
+def test_the_hash_follows_weights_and_settings_but_not_how_the_settings_were_saved(folder, tmp_path):
+    original, config = load_model(folder / "model.safetensors"), folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()), indent=2), "utf-8-sig", newline="\r\n")
+    assert load_model(folder).sha256 == original.sha256
+    flipped = Tiny()
+    flipped.tensors[FIRST][0] *= -1
+    for other in (flipped.write_folder(tmp_path / "a"), Tiny().write_folder(tmp_path / "b", rope_theta=100)):
+        assert load_model(other).sha256 != original.sha256
+        assert load_model(other).network.sha256 != original.network.sha256
+
+
+def test_only_a_hub_name_goes_to_the_hub(folder, monkeypatch):
+    asked = []
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr(hub, "snapshot_download", lambda name, allow_patterns: asked.append(name) or folder)
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *name: asked.append(name) or Tiny().write_gguf(folder / "a"))
+    for path in ("model/absent", "absent/tiny.gguf", "./absent/model", "absent", folder / "absent"):
+        with pytest.raises(InputError, match="No such file"):
+            load_model(path)
+    assert load_model("owner/tiny").name == "owner/tiny"
+    assert load_model("owner/tiny:a.gguf").name == "owner/tiny:a.gguf"
+    assert asked == ["owner/tiny", ("owner/tiny", "a.gguf")]
+
+
+def test_a_hub_failure_is_one_line(monkeypatch):
+    def fail(name, allow_patterns):
+        raise ConnectionError("no route\n\nand a page of advice")
+
+    monkeypatch.setattr(hub, "snapshot_download", fail)
+    with pytest.raises(InputError, match=r"^owner/tiny: no such file or folder.*no route$"):
+        load_model("owner/tiny")
