@@ -23,9 +23,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-slow: .venv/.slow simulators
+slow: .venv/.slow .venv/.llama simulators
 	scripts/need yosys ser2net
-	$(PYTEST) tests/slow
+	PATH="$$PATH:$(CURDIR)/.venv/llama/bin" $(PYTEST) tests/slow
 
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/run.py $(ARGS)
@@ -46,5 +46,9 @@ clean:
 	touch $@
 
 .venv/.slow: .venv/.dev
-	$(BIN)/pip install -q -e '.[dev,synth]'
+	$(BIN)/pip install -q -e '.[dev,synth,peers]'
+	touch $@
+
+.venv/.llama: | .venv/.base
+	command -v llama-debug >/dev/null || micromamba create -y -q -p $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=9222=cpu*'
 	touch $@

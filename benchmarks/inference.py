@@ -63,7 +63,9 @@ def bundled_model():
         decoder.restart()
         with timed() as batch:
             decoder.logits(decoder.advance(generation.prompt_tokens + generation.tokens))
-    print(f"bundled, those tokens in one batch with the products given: {on_cpu / batch['wall']:.1f}x as fast as on cpu")
+    print(
+        f"bundled, those tokens in one batch with the products given: {on_cpu / batch['wall']:.1f}x as fast as on cpu"
+    )
 
 
 def smollm2_memory():
@@ -101,7 +103,7 @@ def smollm2_against_transformers():
         print(
             f"SmolLM2, {scoring.scored:,} tokens in pieces of {context}: perplexity {found:.3f} against {expected:.3f} "
             f"({found / expected - 1:+.2%}); {scoring.scored / ours['wall']:.0f} tokens/s, "
-            f"{theirs['wall'] / ours['wall']:.2f} of transformers' speed ({theirs['cpu'] / ours['cpu']:.2f} by CPU time)"
+            f"{theirs['wall'] / ours['wall']:.2f}x transformers ({theirs['cpu'] / ours['cpu']:.2f} by CPU time)"
         )
 
 

@@ -2,18 +2,19 @@
 
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from trinet.engine.sweep import Piece, Sweep
 from trinet.errors import InputError
+from trinet.inference.conformance import conformance_vectors
 from trinet.matrix import KINDS, Matrix
 from trinet.model.types import Model
 from trinet.trits import ACTIVATION_DIGITS, Integers
 
-ACTIVATIONS = {"ternary": 1, "int8": ACTIVATION_DIGITS}
+ACTIVATIONS = {"ternary": 1, "int8": ACTIVATION_DIGITS, "conformance": ACTIVATION_DIGITS}
 """The balanced-ternary digits of each kind of activation."""
 MAX_VECTORS = 1_000_000
 
@@ -25,18 +26,23 @@ class Plan:
     act: str = "ternary"
     vectors: int = 2
     seed: int = field(default_factory=lambda: secrets.randbits(48))
+    tokens: Sequence[int] = ()
+    """If given, the vectors are these tokens' real activations, one a token, and `act` and `vectors` say so."""
 
     def __post_init__(self) -> None:
         if unknown := [kind for kind in self.matrices if kind not in KINDS]:
             raise InputError(f"unknown matrix {unknown[0]!r}; use all, or some of {','.join(KINDS)}")
-        if self.act not in ACTIVATIONS:
+        if self.tokens:
+            object.__setattr__(self, "act", "prompt")
+            object.__setattr__(self, "vectors", len(self.tokens))
+        elif self.act not in ACTIVATIONS:
             raise InputError(f"unknown activation {self.act!r}; use one of {', '.join(ACTIVATIONS)}")
         if not 1 <= self.vectors <= MAX_VECTORS:
             raise InputError(f"the number of vectors must be in 1..{MAX_VECTORS:,}")
 
     @property
     def digits(self) -> int:
-        return ACTIVATIONS[self.act]
+        return ACTIVATION_DIGITS if self.tokens else ACTIVATIONS[self.act]
 
     def select(self, model: Model) -> list[Matrix]:
         layers = range(model.shape.layers) if self.layers is None else self.layers
@@ -49,10 +55,20 @@ class Plan:
 
     def sweep(self, model: Model) -> Sweep:
         pieces = [Piece(matrix, range(self.vectors)) for matrix in self.select(model)]
-        return Sweep(pieces, self.digits, self.test_vectors)
+        return Sweep(pieces, self.digits, self._vector_source(model))
+
+    def _vector_source(self, model: Model) -> Callable[[Matrix, range], Integers]:
+        if not self.tokens:
+            return self.test_vectors
+        from trinet.inference.prompt import prompt_activations
+
+        activations = prompt_activations(model, self.tokens)
+        return lambda matrix, batch: activations[matrix][batch.start : batch.stop]
 
     def test_vectors(self, matrix: Matrix, batch: range) -> Integers:
         """From SHAKE-256, so that a seed gives the same vectors on every machine and in every release."""
+        if self.act == "conformance":
+            return conformance_vectors(matrix, str(self.seed).encode(), batch)
         streams = (hashlib.shake_256(f"trinet vector {self.seed} {matrix.name} {index}".encode()) for index in batch)
         random = np.frombuffer(b"".join(stream.digest(matrix.columns) for stream in streams), np.uint8)
         values = (random % 3).view(np.int8) - np.int8(1) if self.act == "ternary" else random.view(np.int8)

@@ -132,7 +132,7 @@ def test_samples_follow_the_softmax(temperature):
 
 def test_conformance_vectors_reach_the_largest_possible_sums(tiny):
     matrix = tiny.matrices[-1]
-    sums = conformance_vectors(matrix, b"").astype(np.int64) @ matrix.weights.T
+    sums = conformance_vectors(matrix, b"", range(3)).astype(np.int64) @ matrix.weights.T
     assert sums.max() == -sums.min() == 364 * np.abs(matrix.weights).sum(axis=1).max()
 
 
@@ -143,7 +143,7 @@ def test_a_narrow_accumulator_that_real_work_would_not_show_is_caught_before_any
     narrow, honest = Decoder(bundled.network, Watched(wrap_at_18_bits)), Decoder(bundled.network, CpuEngine())
     generation, engine = Generation(bundled, PROMPT), Watched(wrap_at_18_bits)
     assert np.array_equal(narrow.advance(generation.prompt_tokens), honest.advance(generation.prompt_tokens))
-    with pytest.raises(CheckError, match=r"conformance vector failed at 0\.down, row"):
+    with pytest.raises(CheckError, match=r"conformance vector failed at 0\.down row"):
         next(generation.stream(engine))
     assert (generation.tokens, engine.tally.rejected) == ([], {"conformance": 1})
 

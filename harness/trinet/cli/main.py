@@ -12,6 +12,8 @@ from trinet.errors import InputError, TrinetError
 INTERRUPTED = 130
 COMMANDS = {
     "run": "send a model's dot products to a node, and verify every receipt",
+    "generate": "continue a prompt, with every matrix product verified",
+    "score": "measure a text's bits per byte and perplexity, with every matrix product verified",
     "node": "serve a virtual or simulated node on a pty or a socket",
     "keygen": "write a new key file",
 }

@@ -2,13 +2,14 @@
 
 import argparse
 import json
+from dataclasses import replace
 
+from trinet.cli.model_options import add_model_options, model_from
 from trinet.cli.options import add_connection_options, add_json_option, connection_from, split_list, whole_number
 from trinet.cli.progress import progress_bar
 from trinet.cli.text import printable, warn
 from trinet.connection import PROTOCOLS
 from trinet.matrix import KINDS
-from trinet.model.load import load_model
 from trinet.plan import ACTIVATIONS, Plan
 from trinet.report import EXIT_STATUS, NodeShare, Report
 from trinet.verify import run
@@ -16,10 +17,11 @@ from trinet.verify import run
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", metavar="PATH", help="the model (default: the bundled one)")
+    add_model_options(parser)
     add("--matrices", type=_kinds, default=KINDS, metavar="LIST", help=f"all (the default), or of {','.join(KINDS)}")
     add("--layers", type=_layers, metavar="LIST", help="such as 0,1 (default: all)")
     add("--act", type=str.lower, choices=ACTIVATIONS, default="ternary", help="the activations (default: ternary)")
+    add("--prompt", metavar="TEXT", help="use this text's real activations, in place of --act and --vectors")
     add("--vectors", type=whole_number(0), default=2, metavar="N", help="vectors for each matrix (default: 2)")
     add("--seed", type=whole_number(0), metavar="N", help="seed of the vectors, never of the nonces (default: fresh)")
     add("--protocol", type=str.lower, choices=PROTOCOLS, default="mac32", help="(default: mac32)")
@@ -30,7 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     seed = {} if args.seed is None else {"seed": args.seed}
     plan = Plan(args.matrices, args.layers, args.act, args.vectors, **seed)
-    connection, model = connection_from(args, args.protocol), load_model(args.model)
+    connection, model = connection_from(args, args.protocol), model_from(args)
+    if args.prompt is not None:
+        from trinet.inference.prompt import prompt_tokens
+
+        plan = replace(plan, tokens=prompt_tokens(model, args.prompt))
     with progress_bar("receipts") as show:
         report = run(plan, connection, model, show)
     for failure in report.tally.failures:

@@ -19,7 +19,7 @@ class CpuEngine(Engine):
     def __init__(self, matmul: Matmul = FLOAT32) -> None:
         matmul.check()
         self.tally = Tally()
-        self.answerer = f"this CPU ({matmul.name} matmul); no node took part"
+        self.answerer = f"this CPU's {matmul.name} matmul (no node or board took part)"
         self._multiplier = WeightMultiplier(matmul)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:

@@ -1,6 +1,7 @@
 """Products with known answers and worst-case sums, which ordinary activations come nowhere near."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +16,20 @@ from trinet.tally import Failure
 from trinet.trits import Integers
 
 CALLS_PER_PROBE = 256
+CONFORMANCE = "conformance"
 
 
-def conformance_vectors(matrix: Matrix, challenge: bytes, index: int = 0) -> NDArray[np.int16]:
-    """The largest sum that the matrix can give, the most negative one, and a vector drawn from the challenge."""
+def conformance_vectors(matrix: Matrix, challenge: bytes, indices: Iterable[int]) -> NDArray[np.int16]:
+    """Vector 0 gives the largest sum that the matrix can, and vector 1 its negative. The challenge draws the rest."""
     limit = CONTRACT.activation_limit
     heaviest = matrix.weights[np.abs(matrix.weights).sum(axis=1).argmax()]
     worst = np.where(heaviest < 0, -limit, limit)
-    draws = np.frombuffer(derive(challenge, "conformance vector", index, 4 * matrix.columns), "<u4")
-    return np.array([worst, -worst, draws.astype(np.int64) % (2 * limit + 1) - limit], np.int16)
+
+    def drawn(index: int) -> NDArray[np.int64]:
+        words = derive(challenge, f"conformance vector {matrix.name}", index, 4 * matrix.columns)
+        return np.frombuffer(words, "<u4").astype(np.int64) % (2 * limit + 1) - limit
+
+    return np.array([(worst, -worst)[index] if index < 2 else drawn(index) for index in indices], np.int16)
 
 
 class ProbedEngine(Engine):
@@ -46,7 +52,8 @@ class ProbedEngine(Engine):
         self._calls += 1
         if moment == 0 or matrices[0].columns not in self._widths:
             self._widths.add(matrices[0].columns)
-            self._probe(matrices, conformance_vectors(matrices[choice % len(matrices)], self._challenge, self.probes))
+            stressed = matrices[choice % len(matrices)]
+            self._probe(matrices, conformance_vectors(stressed, self._challenge, (0, 1, 2 + self.probes)))
         return self._engine.multiply(matrices, vectors)
 
     def _probe(self, matrices: Sequence[Matrix], vectors: Integers) -> None:
@@ -54,9 +61,8 @@ class ProbedEngine(Engine):
             expected = self._oracle.multiply(vectors, matrix.weights)
             if not np.array_equal(product, expected):
                 vector, row = np.argwhere(product != expected)[0]
-                where = f"{matrix.name}, row {row}"
+                where = f"{matrix.name} row {row}"
                 detail = f"answered {product[vector, row]}, expected {expected[vector, row]}"
-                self.tally.rejected["conformance"] += 1
-                self.tally.describe(Failure("conformance", where, detail))
+                self.tally.reject(CONFORMANCE, partial(Failure, CONFORMANCE, where, detail))
                 raise CheckError(f"a conformance vector failed at {where}: {detail}")
         self.probes += 1

@@ -32,12 +32,15 @@ class Scoring(TextWork):
         self,
         model: Model,
         text: str,
-        context: int = DEFAULT_CONTEXT,
+        context: int | None = None,
         *,
         challenge: bytes | None = None,
         matmul: Matmul = FLOAT64,
     ) -> None:
         super().__init__(model, challenge, matmul)
+        model.shape.require_tokens(model.start_token)
+        if context is None:
+            context = min(DEFAULT_CONTEXT, model.context)
         if not 1 <= context <= model.context:
             raise InputError(f"the context is {context:,}, and this model takes 1 to {model.context:,}")
         if len(text) > LONGEST_TEXT:
@@ -48,9 +51,10 @@ class Scoring(TextWork):
         if not self.tokens:
             raise InputError("there is no text to score")
         self.scored = 0
+        self.score: Score | None = None
 
-    def run(self, engine: Engine, progress: Callable[[int], None] = lambda scored: None) -> Score:
-        """`progress` is told, after each piece, how many tokens have been scored."""
+    def run(self, engine: Engine, progress: Callable[[int, int], None] = lambda done, total: None) -> Score:
+        """`progress` is told, after each piece, how many tokens have been scored and how many there are."""
         decoder, nats = self._start(engine), 0.0
         for start in range(0, len(self.tokens), self.context):
             piece = self.tokens[start : start + self.context]
@@ -60,9 +64,10 @@ class Scoring(TextWork):
                 self._logits_hash.update(logits.data)
                 nats += surprise(logits, token)
             self.scored += len(piece)
-            progress(self.scored)
+            progress(self.scored, len(self.tokens))
         perplexity = math.exp(min(nats / self.scored, math.log(sys.float_info.max)))
-        return Score(nats / math.log(2) / len(self._bytes), perplexity)
+        self.score = Score(nats / math.log(2) / len(self._bytes), perplexity)
+        return self.score
 
     def _claims(self) -> dict[str, Any]:
         return {

@@ -19,7 +19,6 @@ class TextWork(ABC):
     """Checks its input when it is made, before any engine is needed."""
 
     def __init__(self, model: Model, challenge: bytes | None, matmul: Matmul) -> None:
-        model.shape.require_tokens(model.start_token, *model.stop_tokens)
         self.model = model
         self.challenge = new_challenge() if challenge is None else challenge
         self._matmul = matmul

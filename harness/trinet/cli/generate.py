@@ -1,0 +1,56 @@
+"""`trinet generate`."""
+
+import argparse
+import sys
+from dataclasses import replace
+
+from trinet.cli.model_options import model_from
+from trinet.cli.options import whole_number
+from trinet.cli.text import printable
+from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
+from trinet.engine.base import Engine
+from trinet.inference.generation import DEFAULT_TOKENS, Generation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompt", metavar="PROMPT", help="the text to continue, or to answer if the model has a chat template")
+    add("--tokens", type=whole_number(1), default=DEFAULT_TOKENS, metavar="N", help="at most (default: %(default)s)")
+    add("--temperature", type=float, default=0, metavar="T", help="(default: 0, the likeliest token)")
+    add("--seed", type=whole_number(0), metavar="N", help="seed of the sampler (default: from the challenge)")
+    add("--raw", action="store_true", help="leave out the model's chat template")
+    add("--stop-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
+    add_text_options(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    model = model_from(args)
+    generation = Generation(
+        model if args.stop_token is None else replace(model, stop_tokens=(args.stop_token,)),
+        args.prompt,
+        args.tokens,
+        temperature=args.temperature,
+        seed=args.seed,
+        chat=not args.raw,
+        challenge=args.challenge,
+        matmul=host_matmul(args),
+    )
+
+    def stream(engine: Engine) -> None:
+        try:
+            for piece in generation.stream(engine):
+                if not args.json:
+                    _show(printable(piece, keep="\n\t"))
+        finally:
+            if generation.text and not args.json:
+                _show("\n")
+
+    outcome = on_chosen_port(args, stream)
+    seed = f" from seed {generation.sampler.seed}" if args.temperature else ""
+    return conclude(generation, outcome, f"{len(generation.tokens):,} tokens{seed}", sys.stderr, args.json)
+
+
+def _show(text: str) -> None:
+    """A model can write characters that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)

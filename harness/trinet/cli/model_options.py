@@ -1,0 +1,28 @@
+"""The options that choose a model."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from trinet.cli.options import whole_number
+from trinet.model.load import DEFAULT_PLANES, load_model
+from trinet.model.tokenizer import read_tokenizer
+from trinet.model.types import Model
+from trinet.numeric_contract import CONTRACT
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", metavar="PATH", help="a file, a folder or a Hugging Face name (default: the bundled model)")
+    planes = "ternary planes for each matrix that is not ternary (default: %(default)s)"
+    add("--planes", type=whole_number(1, CONTRACT.plane_limit), default=DEFAULT_PLANES, metavar="N", help=planes)
+    add("--tokenizer", type=Path, metavar="FILE", help="a tokenizer.json (default: the model's own)")
+    add("--start-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
+
+
+def model_from(args: argparse.Namespace) -> Model:
+    tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
+    model = load_model(args.model, args.planes)
+    if args.start_token is not None:
+        model = replace(model, start_token=args.start_token)
+    return model.with_tokenizer(tokenizer) if tokenizer else model

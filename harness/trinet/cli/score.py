@@ -1,0 +1,34 @@
+"""`trinet score`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from trinet.cli.model_options import model_from
+from trinet.cli.options import whole_number
+from trinet.cli.progress import progress_bar
+from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
+from trinet.inference.scoring import DEFAULT_CONTEXT, LONGEST_TEXT, Score, Scoring
+from trinet.model.text_file import read_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a UTF-8 text")
+    context = f"tokens in each piece (default: {DEFAULT_CONTEXT}, or the model's context if that is less)"
+    add("--context", type=whole_number(1), metavar="N", help=context)
+    add_text_options(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    text = read_text(args.file, LONGEST_TEXT)
+    scoring = Scoring(model_from(args), text, args.context, challenge=args.challenge, matmul=host_matmul(args))
+    with progress_bar("tokens") as show:
+        outcome = on_chosen_port(args, lambda engine: scoring.run(engine, show))
+    figures, result = dict.fromkeys(Score._fields), f"{scoring.scored:,} of {len(scoring.tokens):,} tokens"
+    if outcome.verdict == "pass" and (score := scoring.score):
+        figures = score._asdict()
+        result = (
+            f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
+        )
+    return conclude(scoring, outcome, result, sys.stdout, args.json, **figures)

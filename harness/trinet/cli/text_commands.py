@@ -1,0 +1,68 @@
+"""The options and the closing report that `generate` and `score` share."""
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any, TextIO
+
+from trinet.cli.model_options import add_model_options
+from trinet.cli.options import add_connection_options, add_json_option, connection_from
+from trinet.cli.text import printable, warn
+from trinet.connection import PROTOCOLS
+from trinet.engine.base import Engine
+from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
+from trinet.inference.text_work import TextWork
+from trinet.report import EXIT_STATUS
+from trinet.text_run import Outcome, carry_out
+
+RETRIES = 3
+LONGEST_CHALLENGE = 64
+
+
+def add_text_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_model_options(parser)
+    add_connection_options(parser, RETRIES)
+    add("--protocol", type=str.lower, choices=PROTOCOLS, help="(default: the fastest that the node has)")
+    add("--matmul", type=str.lower, choices=MATMULS, help="the CPU's routine, which changes only the speed")
+    add("--challenge", type=_challenge, metavar="HEX", help="the value that binds the run (default: fresh)")
+    add_json_option(parser)
+    parser.epilog = "--port also takes cpu, which uses no node."
+
+
+def host_matmul(args: argparse.Namespace) -> Matmul:
+    return MATMULS.get(args.matmul, FLOAT64)
+
+
+def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object]) -> Outcome:
+    return carry_out(work, connection_from(args, args.protocol), MATMULS.get(args.matmul, FLOAT32))
+
+
+def conclude(work: TextWork, outcome: Outcome, result: str, file: TextIO, as_json: bool, **figures: Any) -> int:
+    """Print the JSON object, or else a summary with `result` in its verdict line, and give the exit status."""
+    tally, model = outcome.tally, work.model
+    if outcome.verdict != "pass":
+        warn(str(outcome.error or f"answers were rejected: {', '.join(tally.rejected)}"))
+    if as_json:
+        facts = {"model": model.name, "conformance_probes": work.conformance_probes}
+        print(json.dumps(outcome.as_json() | figures | facts | work.statement()))
+    else:
+        verdict = outcome.verdict.upper()
+        lines = [
+            f"logits    sha256 {work.logits_sha256}",
+            f"checks    {tally.receipts:,} receipts, {work.conformance_probes:,} conformance probes, {tally.retries:,} retries",
+            f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
+            f"{verdict}: {result} in {outcome.seconds:.2f} s, model {model.name}, on {outcome.answerer}",
+        ]
+        print(*map(printable, lines), sep="\n", file=file)
+    return EXIT_STATUS[outcome.verdict]
+
+
+def _challenge(text: str) -> bytes:
+    try:
+        challenge = bytes.fromhex(text.strip().lower().removeprefix("0x"))
+    except ValueError:
+        challenge = b""
+    if not 1 <= len(challenge) <= LONGEST_CHALLENGE:
+        raise argparse.ArgumentTypeError(f"{text!r} is not 1 to {LONGEST_CHALLENGE} bytes in hex")
+    return challenge
