@@ -60,9 +60,8 @@ def bundled_model():
         print(f"bundled, {made} tokens: {made / on_cpu:.0f} tokens/s on cpu, {made / on_node:.0f} on virtual")
     decoder = trinet.Decoder(model.network, Remembering())
     for _ in range(2):
-        decoder.restart()
         with timed() as batch:
-            decoder.logits(decoder.advance(generation.prompt_tokens + generation.tokens))
+            decoder.logits(decoder.fresh().advance(generation.prompt_tokens + generation.tokens))
     print(
         f"bundled, those tokens in one batch with the products given: {on_cpu / batch['wall']:.1f}x as fast as on cpu"
     )

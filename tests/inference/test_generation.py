@@ -1,4 +1,5 @@
 import hashlib
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -38,10 +39,11 @@ def generated(model, engine=None, tokens=16, **options):
 class Watched(CpuEngine):
     def __init__(self, change=lambda product: product):
         super().__init__()
-        self.calls, self.change = [], change
+        self.calls, self.threads, self.change = [], set(), change
 
     def multiply(self, matrices, vectors):
         self.calls.append((matrices, vectors))
+        self.threads.add(threading.get_ident())
         return [self.change(product) for product in super().multiply(matrices, vectors)]
 
 
@@ -84,6 +86,18 @@ def test_bits_per_byte_match_float32(bundled):
     score = Scoring(bundled, bundled_path().with_name("sample.txt").read_text()).run(CpuEngine())
     assert score.bits_per_byte == pytest.approx(2.4514, rel=0.003)
     assert score.perplexity == pytest.approx(2**score.bits_per_byte)
+
+
+def test_scoring_on_two_threads_gives_the_same_bits_and_passes_a_failure_on(bundled):
+    text, results = "import os, sys\n" * 9, []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            scoring, engine = Scoring(bundled, text, 20), Watched()
+            results.append((scoring.run(engine), scoring.logits_sha256))
+            assert (engine.threads == {threading.get_ident()}) == (threads == 1)
+            with pytest.raises(CheckError):
+                Scoring(bundled, text, 20).run(Watched(lambda product: product + 1))
+    assert results[0] == results[1]
 
 
 def test_the_prompt_is_one_batch_and_each_token_one_vector(bundled):

@@ -17,6 +17,7 @@ class Engine(ABC):
     answerer: str
     """What does the arithmetic, in words for a verdict line."""
     tally: Tally
+    thread_safe = False
 
     @abstractmethod
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:

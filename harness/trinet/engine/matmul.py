@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,15 +95,17 @@ class WeightMultiplier:
     def __init__(self, matmul: Matmul, budget: int = CONVERTED_BYTES) -> None:
         self.matmul = matmul
         self._budget = budget
+        self._lock = Lock()
         # Holding the weights keeps their id from being reused.
         self._converted: dict[int, tuple[Integers, Operand]] = {}
 
     def multiply(self, vectors: Integers, weights: Integers) -> NDArray[np.int64]:
         """`vectors @ weights.T`."""
         size = weights.size * np.dtype(self.matmul.dtype).itemsize
-        if id(weights) not in self._converted and size <= self._budget:
-            self._converted[id(weights)] = weights, self.matmul.operand(weights.T)
-            self._budget -= size
+        with self._lock:
+            if id(weights) not in self._converted and size <= self._budget:
+                self._converted[id(weights)] = weights, self.matmul.operand(weights.T)
+                self._budget -= size
         if kept := self._converted.get(id(weights)):
             return self.matmul.product(vectors, kept[1])
         rows = max(BLOCK_WEIGHTS // weights.shape[1], len(vectors), 1)

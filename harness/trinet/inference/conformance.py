@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,21 +40,23 @@ class ProbedEngine(Engine):
     """
 
     def __init__(self, engine: Engine, challenge: bytes) -> None:
-        self.tally, self.answerer = engine.tally, engine.answerer
+        self.tally, self.answerer, self.thread_safe = engine.tally, engine.answerer, engine.thread_safe
         self.probes = 0
         self._engine, self._challenge = engine, challenge
         self._oracle = WeightMultiplier(INT64, budget=0)
+        self._lock = Lock()
         self._calls = 0
         self._widths: set[int] = set()
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        draw = int.from_bytes(derive(self._challenge, "conformance moment", self._calls, 8), "little")
-        choice, moment = divmod(draw, CALLS_PER_PROBE)
-        self._calls += 1
-        if moment == 0 or matrices[0].columns not in self._widths:
-            self._widths.add(matrices[0].columns)
-            stressed = matrices[choice % len(matrices)]
-            self._probe(matrices, conformance_vectors(stressed, self._challenge, (0, 1, 2 + self.probes)))
+        with self._lock:
+            draw = int.from_bytes(derive(self._challenge, "conformance moment", self._calls, 8), "little")
+            choice, moment = divmod(draw, CALLS_PER_PROBE)
+            self._calls += 1
+            if moment == 0 or matrices[0].columns not in self._widths:
+                self._widths.add(matrices[0].columns)
+                stressed = matrices[choice % len(matrices)]
+                self._probe(matrices, conformance_vectors(stressed, self._challenge, (0, 1, 2 + self.probes)))
         return self._engine.multiply(matrices, vectors)
 
     def _probe(self, matrices: Sequence[Matrix], vectors: Integers) -> None:

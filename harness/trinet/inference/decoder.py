@@ -1,6 +1,7 @@
 """The forward pass. Block matrices go to an engine; everything between them is done here, in integers."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import groupby
 
 import numpy as np
@@ -31,12 +32,13 @@ class Decoder:
         matmul.check()
         self._network, self._engine = network, engine
         self._head = WeightMultiplier(matmul)
-        self.restart()
+        self._start_sequence()
 
-    def restart(self) -> None:
-        """Forget the sequence so far."""
-        self.position = 0
-        self._attentions = [Attention(self._network.shape, self._head.matmul) for _ in self._network.layers]
+    def fresh(self) -> "Decoder":
+        """A decoder for another sequence, which shares this one's engine and converted head."""
+        other = copy(self)
+        other._start_sequence()
+        return other
 
     def advance(self, tokens: Sequence[int]) -> Int64s:
         """Add `tokens` to the sequence in one batch, and give the hidden state after each."""
@@ -66,6 +68,10 @@ class Decoder:
         size = max(BLOCK_LOGITS // self._network.shape.vocabulary, 1)
         for start in range(0, len(hidden), size):
             yield from self.logits(hidden[start : start + size])
+
+    def _start_sequence(self) -> None:
+        self.position = 0
+        self._attentions = [Attention(self._network.shape, self._head.matmul) for _ in self._network.layers]
 
     def _embed(self, tokens: Sequence[int]) -> Int64s:
         embedding = self._network.embedding

@@ -4,6 +4,7 @@ import hashlib
 import math
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT64, Matmul
 from trinet.errors import InputError
 from trinet.inference.decoder import Logits
+from trinet.inference.fixed_point import Int64s
+from trinet.inference.parallel import map_in_order
 from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT
@@ -56,15 +59,18 @@ class Scoring(TextWork):
     def run(self, engine: Engine, progress: Callable[[int, int], None] = lambda done, total: None) -> Score:
         """`progress` is told, after each piece, how many tokens have been scored and how many there are."""
         decoder, nats = self._start(engine), 0.0
-        for start in range(0, len(self.tokens), self.context):
-            piece = self.tokens[start : start + self.context]
-            decoder.restart()
-            hidden = decoder.advance([self.model.start_token, *piece[:-1]])
-            for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
-                self._logits_hash.update(logits.data)
-                nats += surprise(logits, token)
-            self.scored += len(piece)
-            progress(self.scored, len(self.tokens))
+        pieces = [self.tokens[start : start + self.context] for start in range(0, len(self.tokens), self.context)]
+
+        def hidden_states(piece: list[int]) -> Int64s:
+            return decoder.fresh().advance([self.model.start_token, *piece[:-1]])
+
+        with closing(map_in_order(hidden_states, pieces, engine.thread_safe)) as states:
+            for piece, hidden in zip(pieces, states, strict=True):
+                for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
+                    self._logits_hash.update(logits.data)
+                    nats += surprise(logits, token)
+                self.scored += len(piece)
+                progress(self.scored, len(self.tokens))
         perplexity = math.exp(min(nats / self.scored, math.log(sys.float_info.max)))
         self.score = Score(nats / math.log(2) / len(self._bytes), perplexity)
         return self.score
