@@ -96,6 +96,12 @@ def test_a_damaged_file_is_named(folder, name, contents, cause):
         load_model(folder)
 
 
+def test_a_named_weight_file_is_the_one_that_is_read(folder, tmp_path):
+    other = Tiny(ternary=False).write_folder(tmp_path / "other")
+    named = (other / "model.safetensors").rename(folder / "model-float.safetensors")
+    assert (load_model(named).matrices[0].planes, load_model(folder).matrices[0].planes) == (5, 1)
+
+
 def test_pickled_weights_are_never_loaded(folder):
     (folder / "model.safetensors").unlink()
     (folder / "pytorch_model.bin").write_bytes(pickle.dumps(Tiny().tensors))

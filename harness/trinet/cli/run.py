@@ -20,8 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add("--matrices", type=_kinds, default=KINDS, metavar="LIST", help=f"all (the default), or of {','.join(KINDS)}")
     add("--layers", type=_layers, metavar="LIST", help="such as 0,1 (default: all)")
-    add("--act", type=str.lower, choices=ACTIVATIONS, default="ternary", help="the activations (default: ternary)")
-    add("--prompt", metavar="TEXT", help="use this text's real activations, in place of --act and --vectors")
+    source = parser.add_mutually_exclusive_group().add_argument
+    source("--act", type=str.lower, choices=ACTIVATIONS, default="ternary", help="the activations (default: ternary)")
+    source("--prompt", metavar="TEXT", help="use this text's real activations, one vector a token")
     add("--vectors", type=whole_number(0), default=2, metavar="N", help="vectors for each matrix (default: 2)")
     add("--seed", type=whole_number(0), metavar="N", help="seed of the vectors, never of the nonces (default: fresh)")
     add("--protocol", type=str.lower, choices=PROTOCOLS, default="mac32", help="(default: mac32)")

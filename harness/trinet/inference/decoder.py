@@ -75,7 +75,7 @@ class Decoder:
 
     def _embed(self, tokens: Sequence[int]) -> Int64s:
         embedding = self._network.embedding
-        self._network.shape.require_tokens(min(tokens), max(tokens))
+        self._network.shape.require_tokens("token", min(tokens), max(tokens))
         rows = np.asarray(tokens)
         values = embedding.codes[rows] * embedding.scales.multipliers[rows, None]
         return rescale(values, np.array([embedding.scales.exponent + CONTRACT.fraction_bits]))

@@ -24,7 +24,8 @@ def prompt_tokens(model: Model, prompt: str, chat: bool = True) -> list[int]:
         prompt.encode()
     except UnicodeEncodeError as error:
         raise InputError("the prompt is not UTF-8 text") from error
-    model.shape.require_tokens(model.start_token, *model.stop_tokens)
+    model.shape.require_tokens("start token", model.start_token)
+    model.shape.require_tokens("stop token", *model.stop_tokens)
     tokenizer = model.tokenizer
     if chat and model.chat_template:
         start, end = tokenizer.spelling(model.start_token), "".join(map(tokenizer.spelling, model.stop_tokens[:1]))

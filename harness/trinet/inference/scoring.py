@@ -41,7 +41,7 @@ class Scoring(TextWork):
         matmul: Matmul = FLOAT64,
     ) -> None:
         super().__init__(model, challenge, matmul)
-        model.shape.require_tokens(model.start_token)
+        model.shape.require_tokens("start token", model.start_token)
         if context is None:
             context = min(DEFAULT_CONTEXT, model.context)
         if not 1 <= context <= model.context:

@@ -89,7 +89,7 @@ def build_model(checkpoint: Checkpoint, name: str, planes: int) -> Model:
         min(checkpoint.context, CONTRACT.position_limit),
         checkpoint.load_tokenizer,
         checkpoint.start_token,
-        checkpoint.stop_tokens,
+        tuple(token for token in checkpoint.stop_tokens if 0 <= token < shape.vocabulary),
         checkpoint.chat_template,
     )
 

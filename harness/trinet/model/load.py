@@ -63,11 +63,11 @@ def open_checkpoint(path: Path) -> Checkpoint:
         from trinet.model.gguf_file import GgufFile
 
         return GgufFile(path)
-    if magic is None or path.match("model*.safetensors"):
+    if magic is None or path.suffix == ".safetensors":
         from trinet.model.safetensors_folder import SafetensorsFolder
 
-        return SafetensorsFolder(path if magic is None else path.parent)
-    raise InputError(f"not a TC02 or GGUF model, nor a folder's model.safetensors (it starts with {magic!r})")
+        return SafetensorsFolder(path) if magic is None else SafetensorsFolder(path.parent, path)
+    raise InputError(f"not a TC02 or GGUF model, nor a .safetensors file (it starts with {magic!r})")
 
 
 def _magic(path: Path) -> bytes | None:

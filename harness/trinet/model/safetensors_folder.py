@@ -47,15 +47,11 @@ SUB_NORMS = {"wo": "self_attn.attn_sub_norm", "down": "mlp.ffn_sub_norm"}
 
 
 class SafetensorsFolder(Checkpoint):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, weights: Path | None = None) -> None:
+        """`weights` names the one file that holds them all, where the folder's own choice is not wanted."""
         self._folder = folder
-        if not (folder / "config.json").is_file():
-            raise InputError("no config.json is there; for a GGUF or TC02 model, name the file")
-        config = self._settings("config.json")
-        self._architecture = setting(config, "model_type", str)
-        if self._architecture not in DEFAULTS:
-            raise InputError(f"the architecture {self._architecture} is not supported, only {' and '.join(DEFAULTS)}")
-        config = DEFAULTS[self._architecture] | config
+        config = read_config(folder)
+        self._architecture = config["model_type"]
         self.shape = _shape(config)
         if (activation := setting(config, "hidden_act", str)) not in GATES:
             raise InputError(f"the activation {activation} is not supported, only {' and '.join(GATES)}")
@@ -67,15 +63,15 @@ class SafetensorsFolder(Checkpoint):
         self._quantisation = _quantisation(config)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if self._quantisation else CONTRACT.activation_limit
         self.start_token = setting(config, "bos_token_id", int, 0)
-        self.stop_tokens = _stop_tokens(self._settings("generation_config.json")) or _stop_tokens(config)
+        self.stop_tokens = _stop_tokens(_settings(self._folder, "generation_config.json")) or _stop_tokens(config)
         self.chat_template = self._chat_template()
-        self._files = self._weight_files()
+        self._files = [weights] if weights else self._weight_files()
         self._homes = {name: file for file in self._files for name in _open(file).keys()}  # noqa: SIM118
         # Old checkpoints store RoPE's frequencies, which transformers ignores too.
         self.unread = {name for name in self._homes if not name.endswith("rotary_emb.inv_freq")}
 
     def sha256(self) -> str:
-        hashes = {"config.json": json_sha256(self._settings("config.json"))}
+        hashes = {"config.json": json_sha256(_settings(self._folder, "config.json"))}
         for path in self._files:
             with path.open("rb") as file:
                 hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
@@ -147,21 +143,10 @@ class SafetensorsFolder(Checkpoint):
         self.unread.discard(name)
         return np.asarray(file.get_tensor(name)).reshape(shape)
 
-    def _settings(self, name: str) -> dict[str, Any]:
-        if not (path := self._folder / name).is_file():
-            return {}
-        try:
-            settings = json.loads(read_text(path, LARGEST_SETTINGS))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name} is not valid JSON: {error}") from error
-        if not isinstance(settings, dict):
-            raise InputError(f"{name} is not a JSON object")
-        return settings
-
     def _weight_files(self) -> list[Path]:
         if (single := self._folder / "model.safetensors").is_file():
             return [single]
-        if not (index := self._settings("model.safetensors.index.json")):
+        if not (index := _settings(self._folder, "model.safetensors.index.json")):
             raise InputError("no model.safetensors is there; pickled weights (.bin, .pt) are never loaded")
         names = sorted({str(name) for name in setting(index, "weight_map", dict).values()})
         for name in names:
@@ -172,11 +157,35 @@ class SafetensorsFolder(Checkpoint):
     def _chat_template(self) -> str | None:
         if (path := self._folder / "chat_template.jinja").is_file():
             return read_text(path, LARGEST_SETTINGS)
-        template = self._settings("tokenizer_config.json").get("chat_template")
+        template = _settings(self._folder, "tokenizer_config.json").get("chat_template")
         if isinstance(template, list):
             defaults = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
             template = next(defaults, {}).get("template")
         return template if isinstance(template, str) else None
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """config.json with its defaults filled in, if it describes a model that can be run."""
+    if not (folder / "config.json").is_file():
+        raise InputError("safetensors need a config.json beside them; for a GGUF or TC02 model, name the file")
+    config = _settings(folder, "config.json")
+    if (architecture := setting(config, "model_type", str)) not in DEFAULTS:
+        raise InputError(f"the architecture {architecture} is not supported, only {' and '.join(DEFAULTS)}")
+    _shape(config)
+    _quantisation(config)
+    return DEFAULTS[architecture] | config
+
+
+def _settings(folder: Path, name: str) -> dict[str, Any]:
+    if not (path := folder / name).is_file():
+        return {}
+    try:
+        settings = json.loads(read_text(path, LARGEST_SETTINGS))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON: {error}") from error
+    if not isinstance(settings, dict):
+        raise InputError(f"{name} is not a JSON object")
+    return settings
 
 
 def _open(path: Path) -> Any:

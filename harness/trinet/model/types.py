@@ -54,10 +54,10 @@ class Shape:
             raise InputError(f"head_size is {self.head_size}, and RoPE needs an even one")
         return self
 
-    def require_tokens(self, *tokens: int) -> None:
+    def require_tokens(self, role: str, *tokens: int) -> None:
         for token in tokens:
             if not 0 <= token < self.vocabulary:
-                raise InputError(f"token {token} is outside the model's vocabulary of {self.vocabulary:,}")
+                raise InputError(f"the {role} {token} is outside the model's vocabulary of {self.vocabulary:,}")
 
 
 LIMITS = Shape(
