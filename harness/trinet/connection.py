@@ -26,6 +26,7 @@ from trinet.wire.capacity import WEIGHT_WORDS
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE
 
 MAX_PORTS = 64
+CPU = "cpu"
 BUILT_IN = ("virtual", "verilator", "icarus")
 PROTOCOLS: dict[str, type[NodeEngine]] = {"mac32": Mac32Engine, "dot6": Dot6Engine, "resident": ResidentEngine}
 
@@ -96,6 +97,8 @@ def _open_session(
     if port in BUILT_IN:
         link: Link = stack.enter_context(closing(built_in_link(name, built_in_id, version_2)))
         return Session(link, {built_in_id: secrets.token_bytes(KEY_SIZE)}, replace(policy, setkey=True))
+    if port == CPU:
+        raise InputError("the port cpu has no node, so only generate and score take it, and as their only port")
     if keys is None:
         raise InputError(f"port {name} needs --keys FILE; `trinet keygen FILE` makes one, and --setkey installs it")
     if datagrams and not version_2:

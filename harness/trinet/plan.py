@@ -9,7 +9,6 @@ import numpy as np
 
 from trinet.engine.sweep import Piece, Sweep
 from trinet.errors import InputError
-from trinet.inference.conformance import conformance_vectors
 from trinet.matrix import KINDS, Matrix
 from trinet.model.types import Model
 from trinet.trits import ACTIVATION_DIGITS, Integers
@@ -68,6 +67,8 @@ class Plan:
     def test_vectors(self, matrix: Matrix, batch: range) -> Integers:
         """From SHAKE-256, so that a seed gives the same vectors on every machine and in every release."""
         if self.act == "conformance":
+            from trinet.inference.conformance import conformance_vectors
+
             return conformance_vectors(matrix, str(self.seed).encode(), batch)
         streams = (hashlib.shake_256(f"trinet vector {self.seed} {matrix.name} {index}".encode()) for index in batch)
         random = np.frombuffer(b"".join(stream.digest(matrix.columns) for stream in streams), np.uint8)

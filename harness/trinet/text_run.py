@@ -2,26 +2,27 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from trinet.connection import Connection, engine_for, open_session
+from trinet.connection import CPU, Connection, engine_for, open_sessions
 from trinet.engine.base import Engine
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, Matmul
 from trinet.errors import CheckError, InputError, LinkError
+from trinet.link.session import Session
+from trinet.report import NodeShare
 from trinet.tally import Tally
-
-CPU = "cpu"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    port: str
     answerer: str
     tally: Tally
-    seconds: float = 0
-    error: CheckError | LinkError | None = None
+    nodes: list[NodeShare]
+    seconds: float
+    error: CheckError | LinkError | None
 
     @property
     def verdict(self) -> str:
@@ -33,7 +34,8 @@ class Outcome:
         return {
             "verdict": self.verdict,
             "stopped": self.error and str(self.error),
-            "port": self.port,
+            "port": ",".join(node.port for node in self.nodes) or CPU,
+            "nodes": [asdict(node) for node in self.nodes],
             "answerer": self.answerer,
             "seconds": self.seconds,
             **vars(self.tally),
@@ -42,21 +44,24 @@ class Outcome:
 
 
 def carry_out(work: Callable[[Engine], object], connection: Connection, matmul: Matmul = FLOAT32) -> Outcome:
-    """Run `work` on the connection's node, or with `matmul` if its port is `cpu`. Bad input raises `InputError`."""
-    if connection.resolved_port() != CPU:
-        with open_session(connection) as session:
-            outcome = Outcome(session.link.name, session.link.answerer, session.tally)
-            return _attempt(lambda: work(engine_for(session, connection.protocol)), outcome)
-    if connection.keys is not None or connection.setkey or connection.baud or connection.protocol:
+    """Run `work` on the connection's nodes, or with `matmul` if its port is `cpu`. Bad input raises `InputError`."""
+    on_cpu = connection.ports() == [CPU]
+    if on_cpu and (connection.keys is not None or connection.setkey or connection.baud or connection.protocol):
         raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
-    engine = CpuEngine(matmul)
-    return _attempt(lambda: work(engine), Outcome(CPU, engine.answerer, engine.tally))
-
-
-def _attempt(work: Callable[[], object], outcome: Outcome) -> Outcome:
-    started = time.perf_counter()
-    try:
-        work()
-    except (CheckError, LinkError) as error:
-        outcome = replace(outcome, error=error)
-    return replace(outcome, seconds=time.perf_counter() - started)
+    engine: Engine | None = CpuEngine(matmul) if on_cpu else None
+    failure = None
+    with nullcontext(list[Session]()) if on_cpu else open_sessions(connection) as sessions:
+        started = time.perf_counter()
+        try:
+            engine = engine or engine_for(sessions, connection.protocol)
+            work(engine)
+        except (CheckError, LinkError) as error:
+            failure = error
+        seconds = time.perf_counter() - started
+    return Outcome(
+        engine.answerer if engine else sessions[0].link.answerer,
+        engine.tally if engine else sum((session.tally for session in sessions), Tally()),
+        [NodeShare.of(session) for session in sessions],
+        seconds,
+        failure,
+    )

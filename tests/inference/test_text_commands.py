@@ -67,10 +67,12 @@ def test_the_virtual_node_gives_the_cpus_logits(as_json):
     assert on_node["contract_sha256"] == json_sha256(on_node["contract"])
 
 
-@pytest.mark.parametrize("node", ["--protocol=mac32", "--protocol=dot6", "--port=verilator"])
-def test_every_protocol_and_the_gateware_give_the_cpus_logits(as_json, small, node):
+@pytest.mark.parametrize(
+    "node", ["--protocol=mac32", "--protocol=dot6", "--port=verilator", "--port=virtual --port=virtual"]
+)
+def test_every_protocol_the_gateware_and_a_fleet_give_the_cpus_logits(as_json, small, node):
     command = [*GENERATE, "--model", small]
-    assert as_json(*command, node)["logits_sha256"] == as_json(*command, "--port=cpu")["logits_sha256"]
+    assert as_json(*command, *node.split())["logits_sha256"] == as_json(*command, "--port=cpu")["logits_sha256"]
 
 
 def test_weight_planes_on_a_node_give_the_cpus_score(as_json, tmp_path, text):
@@ -143,6 +145,7 @@ def test_how_a_text_was_saved_does_not_change_its_score(as_json, text, saved):
         ("generate a --tokens 200000", "the context holds"),
         ("generate a --stop-token 256", "outside the model's vocabulary"),
         ("generate a --port cpu --keys node.keys", "the port cpu has none"),
+        ("run --port cpu", "only generate and score"),
         ("generate a --setkey", "name its port"),
         ("generate a --model empty", "not a TC02 or GGUF model"),
     ],

@@ -50,7 +50,7 @@ def test_the_integers_made_from_a_float_checkpoint_are_pinned(tmp_path):
         weights.flat = (np.arange(weights.size) ** 2 % 1009 - 504) / 1024
     assert (
         load_model(tiny.write_folder(tmp_path)).network.sha256
-        == "ef7ae7792f424d7adca1790ce29114aa576daa7e88458c30bcd808ce9c1daa60"
+        == "5d31e3c6a9dc980eb1e8c1a3e9245b5b826c7ae14671138e144eec7d7329fb44"
     )
 
 

@@ -1,5 +1,6 @@
 import json
 import pickle
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -127,23 +128,37 @@ def test_the_hash_follows_weights_and_settings_but_not_how_the_settings_were_sav
         assert load_model(other).network.sha256 != original.network.sha256
 
 
-def test_only_a_hub_name_goes_to_the_hub(folder, monkeypatch):
-    asked = []
+@pytest.fixture
+def asked(folder, monkeypatch):
+    """What is asked of a stand-in Hub, whose every repository is `folder`."""
+    requests = []
     monkeypatch.chdir(folder.parent)
-    monkeypatch.setattr(hub, "snapshot_download", lambda name, allow_patterns: asked.append(name) or folder)
-    monkeypatch.setattr(hub, "hf_hub_download", lambda *name: asked.append(name) or Tiny().write_gguf(folder / "a"))
-    for path in ("model/absent", "absent/tiny.gguf", "./absent/model", "absent", folder / "absent"):
+    monkeypatch.setattr(hub, "snapshot_download", lambda name, allow_patterns: requests.append("weights") or folder)
+    monkeypatch.setattr(hub, "hf_hub_download", lambda name, file: requests.append(file) or folder / file)
+    return requests
+
+
+def test_only_a_hub_name_goes_to_the_hub(folder, asked):
+    for path in ("model/absent", "absent/tiny.gguf", "./absent/model", "absent", Path("owner/tiny")):
         with pytest.raises(InputError, match="No such file"):
             load_model(path)
+    Tiny().write_gguf(folder / "a.gguf")
     assert load_model("owner/tiny").name == "owner/tiny"
     assert load_model("owner/tiny:a.gguf").name == "owner/tiny:a.gguf"
-    assert asked == ["owner/tiny", ("owner/tiny", "a.gguf")]
+    assert asked == ["config.json", "weights", "a.gguf"]
 
 
-def test_a_hub_failure_is_one_line(monkeypatch):
-    def fail(name, allow_patterns):
+def test_no_weights_are_fetched_for_a_model_that_cannot_be_run(folder, asked):
+    Tiny().write_folder(folder, model_type="gpt2")
+    with pytest.raises(InputError, match=r"^owner/tiny: the architecture gpt2"):
+        load_model("owner/tiny")
+    assert asked == ["config.json"]
+
+
+def test_a_hub_failure_is_one_line(asked, monkeypatch):
+    def fail(name, file):
         raise ConnectionError("no route\n\nand a page of advice")
 
-    monkeypatch.setattr(hub, "snapshot_download", fail)
+    monkeypatch.setattr(hub, "hf_hub_download", fail)
     with pytest.raises(InputError, match=r"^owner/tiny: no such file or folder.*no route$"):
         load_model("owner/tiny")

@@ -110,7 +110,7 @@ def test_smollm2_chats_as_transformers_does(smollm2):
 
 
 def test_smollm2_has_the_same_integers_on_every_machine(smollm2):
-    assert smollm2.network.sha256 == "b28f7073c53d691982005e7146bcf3a093604eedbe5737fda3b0740b045f220c"
+    assert smollm2.network.sha256 == "9836a37f21c653ac70378256dd293401b9ae28176e6fc2c10df17b09f732cdad"
 
 
 def test_pytorch_as_the_matmul_gives_the_same_logits():

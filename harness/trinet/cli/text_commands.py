@@ -40,17 +40,20 @@ def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object]) -
 
 def conclude(work: TextWork, outcome: Outcome, result: str, file: TextIO, as_json: bool, **figures: Any) -> int:
     """Print the JSON object, or else a summary with `result` in its verdict line, and give the exit status."""
-    tally, model = outcome.tally, work.model
+    tally, model, probes = outcome.tally, work.model, work.conformance_probes
+    for node in outcome.nodes:
+        if node.dropped and outcome.verdict == "pass":
+            warn(f"the other nodes took over from {node.port}: {node.dropped}")
     if outcome.verdict != "pass":
         warn(str(outcome.error or f"answers were rejected: {', '.join(tally.rejected)}"))
     if as_json:
-        facts = {"model": model.name, "conformance_probes": work.conformance_probes}
+        facts = {"model": model.name, "conformance_probes": probes}
         print(json.dumps(outcome.as_json() | figures | facts | work.statement()))
     else:
         verdict = outcome.verdict.upper()
         lines = [
             f"logits    sha256 {work.logits_sha256}",
-            f"checks    {tally.receipts:,} receipts, {work.conformance_probes:,} conformance probes, {tally.retries:,} retries",
+            f"checks    {tally.receipts:,} receipts, {probes:,} conformance probes, {tally.retries:,} retries",
             f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
             f"{verdict}: {result} in {outcome.seconds:.2f} s, model {model.name}, on {outcome.answerer}",
         ]

@@ -13,7 +13,7 @@ from trinet.errors import CheckError
 from trinet.inference.challenge import derive
 from trinet.matrix import Matrix
 from trinet.numeric_contract import CONTRACT
-from trinet.tally import Failure
+from trinet.tally import Failure, Tally
 from trinet.trits import Integers
 
 CALLS_PER_PROBE = 256
@@ -40,13 +40,17 @@ class ProbedEngine(Engine):
     """
 
     def __init__(self, engine: Engine, challenge: bytes) -> None:
-        self.tally, self.answerer, self.thread_safe = engine.tally, engine.answerer, engine.thread_safe
+        self.answerer, self.thread_safe = engine.answerer, engine.thread_safe
         self.probes = 0
         self._engine, self._challenge = engine, challenge
         self._oracle = WeightMultiplier(INT64, budget=0)
         self._lock = Lock()
         self._calls = 0
         self._widths: set[int] = set()
+
+    @property
+    def tally(self) -> Tally:  # type: ignore[override]
+        return self._engine.tally
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
         with self._lock:

@@ -28,6 +28,9 @@ class Decoder:
     `matmul` does the host's own products: attention and the head.
     """
 
+    position: int
+    _attentions: list[Attention]
+
     def __init__(self, network: Network, engine: Engine, matmul: Matmul = FLOAT64) -> None:
         matmul.check()
         self._network, self._engine = network, engine

@@ -17,7 +17,9 @@ Result = TypeVar("Result")
 MOST_THREADS = 8
 
 
-def map_in_order(function: Callable[[Item], Result], items: Sequence[Item], parallel: bool) -> Generator[Result, None, None]:
+def map_in_order(
+    function: Callable[[Item], Result], items: Sequence[Item], parallel: bool
+) -> Generator[Result, None, None]:
     """Uses as many threads as BLAS was allowed, and holds BLAS to one until the generator is closed."""
     blas = ThreadpoolController().select(user_api="blas")
     threads = min(max((library["num_threads"] for library in blas.info()), default=1), len(items), MOST_THREADS)

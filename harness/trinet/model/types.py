@@ -217,6 +217,8 @@ def _outline(part: object) -> object:
     if isinstance(part, np.ndarray):
         array = np.ascontiguousarray(part, part.dtype.newbyteorder("<"))
         return [array.dtype.name, array.shape, hashlib.sha256(array.data).hexdigest()]
+    if isinstance(part, Matrix):
+        return {"planes": part.planes, "weights": _outline(part.weights)}
     if is_dataclass(part):
         return {field.name: _outline(getattr(part, field.name)) for field in fields(part)}
     if isinstance(part, dict):
