@@ -75,6 +75,7 @@ def test_one_batch_gives_the_conformance_hash_too(bundled):
 
 @settings(max_examples=8)
 @given(st.lists(st.integers(1, 70), min_size=2, max_size=5))
+@threadpool_limits.wrap(1)
 def test_how_a_sequence_is_cut_changes_no_bit(tiny, sizes):
     tokens = np.random.default_rng(0).integers(0, 320, sum(sizes))
     whole, cut = Decoder(tiny.network, CpuEngine()), Decoder(tiny.network, CpuEngine(FLOAT64), FLOAT32)
