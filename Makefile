@@ -49,6 +49,7 @@ clean:
 	$(BIN)/pip install -q -e '.[dev,synth,peers]'
 	touch $@
 
+# llama.cpp checks the GGUF reader. Without a copy on PATH, micromamba installs conda-forge's.
 .venv/.llama: | .venv/.base
 	command -v llama-debug >/dev/null || micromamba create -y -q -p $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=9222=cpu*'
 	touch $@

@@ -11,18 +11,10 @@ from safetensors.numpy import save_file
 
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
+from trinet.model.safetensors_folder import MODULES
 from trinet.model.types import Shape
 
 SHAPE = Shape(layers=2, heads=4, kv_heads=2, width=256, feed_forward=512, head_size=64, vocabulary=320)
-MODULES = {
-    "wq": "self_attn.q_proj",
-    "wk": "self_attn.k_proj",
-    "wv": "self_attn.v_proj",
-    "wo": "self_attn.o_proj",
-    "gate": "mlp.gate_proj",
-    "up": "mlp.up_proj",
-    "down": "mlp.down_proj",
-}
 TEXT = "def mean(values):\n    return sum(values) / len(values)  # it's 12345, naïve 日本語\n\n"
 SPECIALS = ["<pad>", "<s>", "</s>"]
 Type = gguf.GGMLQuantizationType
