@@ -47,7 +47,8 @@ def main(args: argparse.Namespace) -> int:
 
     outcome = on_chosen_port(args, stream)
     seed = f" from seed {generation.sampler.seed}" if args.temperature else ""
-    return conclude(generation, outcome, f"{len(generation.tokens):,} tokens{seed}", sys.stderr, args.json)
+    count = "1 token" if len(generation.tokens) == 1 else f"{len(generation.tokens):,} tokens"
+    return conclude(generation, outcome, count + seed, sys.stderr, args.json)
 
 
 def _show(text: str) -> None:
