@@ -12,6 +12,7 @@ from tiny_models import Tiny
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
 from trinet.errors import CheckError, InputError
+from trinet.inference import parallel
 from trinet.inference.conformance import ProbedEngine, conformance_vectors
 from trinet.inference.decoder import Decoder
 from trinet.inference.generation import Generation
@@ -62,7 +63,9 @@ def test_the_commitments_are_pinned(bundled):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("matmul", [INT64, FLOAT32, FLOAT64], ids=lambda matmul: matmul.name)
-def test_every_matmul_gives_the_conformance_hash(bundled, matmul, threads):
+def test_every_matmul_gives_the_conformance_hash(bundled, monkeypatch, matmul, threads):
+    # A model this small would otherwise be held to one thread.
+    monkeypatch.setattr(parallel, "SMALL_MATRIX", 0)
     with threadpool_limits(threads):
         assert generated(bundled, CpuEngine(matmul), matmul=matmul).logits_sha256 == CONFORMANCE_SHA256
 

@@ -8,6 +8,7 @@ from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT64, Matmul
 from trinet.errors import InputError
 from trinet.inference.challenge import derive
+from trinet.inference.parallel import threads_for
 from trinet.inference.prompt import prompt_tokens
 from trinet.inference.sampler import Sampler
 from trinet.inference.text_work import TextWork
@@ -62,7 +63,8 @@ class Generation(TextWork):
     def _choose_tokens(self, engine: Engine) -> Iterator[int]:
         decoder, unseen = self._start(engine), self.prompt_tokens
         for step in range(self.max_tokens):
-            logits = decoder.logits(decoder.advance(unseen)[-1:])[0]
+            with threads_for(self.model.shape):
+                logits = decoder.logits(decoder.advance(unseen)[-1:])[0]
             self._logits_hash.update(logits.data)
             token = self.sampler.choose(logits, step)
             if token in self.model.stop_tokens:
