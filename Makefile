@@ -1,9 +1,10 @@
 # Every target does its own set-up, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+BIT ?= build/trinet-resident.bit
 PYTEST := $(BIN)/pytest -q -n 2
 
-.PHONY: run test sim faults lint slow bench simulators clean
+.PHONY: run test sim faults lint slow bench soak bitstream flash reports simulators clean
 
 run: .venv/.base
 	$(BIN)/trinet-run --matrices all $(ARGS)
@@ -24,11 +25,24 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 slow: .venv/.slow .venv/.llama simulators
-	scripts/need yosys ser2net
+	scripts/need yosys-abc:yosys ser2net ip:iproute2 ping:iputils-ping
 	PATH="$$PATH:$(CURDIR)/.venv/llama/bin" $(PYTEST) tests/slow
 
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+bitstream: .venv/.synth
+	$(BIN)/trinet bitstream $(ARGS)
+
+flash: .venv/.base
+	$(if $(CABLE),,$(error name the JTAG adapter, as in: make flash CABLE=digilent_hs2))
+	$(BIN)/trinet flash "$(BIT)" --cable "$(CABLE)" $(ARGS)
+
+reports: .venv/.synth
+	$(BIN)/python -m trinet_rtl.flow.reports bitstreams $(ARGS)
 
 simulators:
 	scripts/need iverilog verilator g++
@@ -45,8 +59,12 @@ clean:
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
+.venv/.synth: .venv/.base
+	$(BIN)/pip install -q -e '.[synth]'
+	touch $@
+
 .venv/.slow: .venv/.dev
-	$(BIN)/pip install -q -e '.[dev,synth,peers]'
+	$(BIN)/pip install -q -e '.[dev,synth,peers,recipes]'
 	touch $@
 
 # llama.cpp checks the GGUF reader. Without a copy on PATH, micromamba installs conda-forge's.

@@ -48,6 +48,8 @@ class Connection:
     rtscts: bool = False
     timeout: float | None = None
     retries: int = 0
+    power: str | None = None
+    """The VISA resource of a bench supply to read during a run."""
 
     def ports(self) -> list[Port]:
         port = self.port if self.port is not None else os.environ.get("TRINET_PORT") or None

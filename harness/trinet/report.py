@@ -7,6 +7,7 @@ from trinet.errors import CheckError, LinkError
 from trinet.keys import node_name
 from trinet.link.conditions import CONDITIONS
 from trinet.link.session import Session
+from trinet.power import Energy
 from trinet.tally import Tally
 
 ROW_SUM = "row_sum"
@@ -52,6 +53,7 @@ class Report:
     seconds: float = 0
     stopped: str | None = None
     """Why the run ended early, if it did."""
+    energy: Energy | None = None
 
     @property
     def port(self) -> str:
@@ -80,4 +82,5 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "tally"} | vars(self.tally)
         fields |= {name: [asdict(item) for item in fields[name]] for name in ("matrices", "nodes", "failures")}
+        fields["energy"] = self.energy and self.energy.as_json("row", self.rows_exact)
         return {name: getattr(self, name) for name in ("verdict", "port", "node_id", "rows", "rows_exact")} | fields

@@ -12,6 +12,7 @@ from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, Matmul
 from trinet.errors import CheckError, InputError, LinkError
 from trinet.link.session import Session
+from trinet.power import Energy, metered
 from trinet.report import NodeShare
 from trinet.tally import Tally
 
@@ -23,6 +24,7 @@ class Outcome:
     nodes: list[NodeShare]
     seconds: float
     error: CheckError | LinkError | None
+    energy: Energy | None = None
 
     @property
     def verdict(self) -> str:
@@ -30,7 +32,7 @@ class Outcome:
             return "fail"
         return "incomplete" if self.error or self.tally.rejected else "pass"
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, tokens: int) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
             "stopped": self.error and str(self.error),
@@ -38,6 +40,7 @@ class Outcome:
             "nodes": [asdict(node) for node in self.nodes],
             "answerer": self.answerer,
             "seconds": self.seconds,
+            "energy": self.energy and self.energy.as_json("token", tokens),
             **vars(self.tally),
             "failures": [asdict(failure) for failure in self.tally.failures],
         }
@@ -50,7 +53,10 @@ def carry_out(work: Callable[[Engine], object], connection: Connection, matmul: 
         raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
     engine: Engine | None = CpuEngine(matmul) if on_cpu else None
     failure = None
-    with nullcontext(list[Session]()) if on_cpu else open_sessions(connection) as sessions:
+    with (
+        nullcontext(list[Session]()) if on_cpu else open_sessions(connection) as sessions,
+        metered(connection.power) as energy,
+    ):
         started = time.perf_counter()
         try:
             engine = engine or engine_for(sessions, connection.protocol)
@@ -64,4 +70,5 @@ def carry_out(work: Callable[[Engine], object], connection: Connection, matmul: 
         [NodeShare.of(session) for session in sessions],
         seconds,
         failure,
+        energy,
     )

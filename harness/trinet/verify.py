@@ -10,6 +10,7 @@ from trinet.errors import CheckError, LinkError
 from trinet.model.load import load_model
 from trinet.model.types import Model
 from trinet.plan import Plan
+from trinet.power import metered
 from trinet.report import NodeShare, Report
 from trinet.rows import RowCheck
 from trinet.tally import Tally
@@ -25,7 +26,7 @@ def run(
     plan, connection, model = plan or Plan(), connection or Connection(protocol="mac32"), model or load_model()
     sweep = plan.sweep(model)
     rows, engine, stopped = RowCheck(sweep.pieces), None, None
-    with open_sessions(connection) as sessions:
+    with open_sessions(connection) as sessions, metered(connection.power) as energy:
         started = time.perf_counter()
         try:
             engine = engine_for(sessions, connection.protocol)
@@ -44,6 +45,7 @@ def run(
         nodes=[NodeShare.of(session) for session in sessions],
         seconds=seconds,
         stopped=stopped,
+        energy=energy,
     )
     if engine:
         report.protocol, report.check, report.jobs = engine.protocol, engine.check, engine.jobs

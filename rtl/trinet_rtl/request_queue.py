@@ -71,5 +71,6 @@ class RequestQueue(wiring.Component):
             ram.write_data.eq(writing.byte),
             ram.read_address.eq(head + reading.offset),
             reading.byte.eq(ram.read_data),
+            reading.untrusted.eq(0),
         ]
         return m

@@ -88,7 +88,8 @@ def _compile(engine: str, design: Design, folder: Path, trace: bool) -> Path:
         command = ["verilator", "--cc", "--exe", "--build", "-j", "2", "--Mdir", ".", "-o", "simulator", "driver.cpp"]
         command += ["--top-module", TOP, "-O3", "--x-assign", "0", "--x-initial", "0", "--noassert", "--no-timing"]
         command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-MAKEFLAGS", "OPT_FAST=-O2", *["--trace"] * trace]
-        command += ["-CFLAGS", f"-DNETWORK={int(design.network)}"]
+        # Without --no-MMD, make would read the names of the user's files, and trip over any space in them.
+        command += ["--no-MMD", "-CFLAGS", f"-DNETWORK={int(design.network)}"]
     result = subprocess.run([*command, *includes, "simulated.v", *files], cwd=folder, capture_output=True, text=True)
     if result.returncode:
         lines = result.stderr.splitlines() or ["no message"]

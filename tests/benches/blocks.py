@@ -35,7 +35,7 @@ def watch(dut, strobe, value=None):
 
     async def run():
         while True:
-            await wait(dut)
+            await dut.clk.rising_edge
             if strobe.value:
                 seen.append(1 if value is None else int(value.value))
 

@@ -10,7 +10,7 @@ CLOCK_NS = 10
 async def start(dut, **inputs):
     """Reset with every input at zero but these. From then on, values are set and read at falling edges."""
     random.seed(1)
-    cocotb.start_soon(Clock(dut.clk, CLOCK_NS, unit="ns", impl="gpi").start())
+    cocotb.start_soon(Clock(dut.clk, CLOCK_NS, unit="ns", impl="gpi").start(start_high=False))
     ports = dict(port.split(":") for port in cocotb.plusargs["ports"].split(","))
     for name, direction in ports.items():
         if direction == "in":

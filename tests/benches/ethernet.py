@@ -17,7 +17,7 @@ from traffic import random_traffic, twin_of
 from trinet.wire import v2
 from trinet.wire.common import Op
 
-test = cocotb.test(timeout_time=20, timeout_unit="ms")
+test = cocotb.test(timeout_time=2, timeout_unit="ms")
 NODE_MAC, NODE_IP, HOST_MAC, HOST_IP = "02:00:54:52:49:4e", "192.0.2.2", "02:11:22:33:44:55", "192.0.2.77"
 INFO = (b"\xaa\x55\x10" + bytes(21)).ljust(v2.INFO_ANSWER_SIZE, b"\0")
 

@@ -20,7 +20,7 @@ from trinet.virtual.node import VirtualNode
 from trinet.wire import v2
 from trinet.wire.common import DEFAULT_NODE_ID
 
-test = cocotb.test(timeout_time=50, timeout_unit="ms")
+test = cocotb.test(timeout_time=5, timeout_unit="ms")
 WORDS = 4096
 SETKEY = b"\xaa\x55\x02abcd" + KEY + b"\0"
 

@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
     outcome = on_chosen_port(args, stream)
     seed = f" from seed {generation.sampler.seed}" if args.temperature else ""
     count = "1 token" if len(generation.tokens) == 1 else f"{len(generation.tokens):,} tokens"
-    return conclude(generation, outcome, count + seed, sys.stderr, args.json)
+    return conclude(generation, outcome, len(generation.tokens), count + seed, sys.stderr, args.json)
 
 
 def _show(text: str) -> None:

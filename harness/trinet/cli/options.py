@@ -67,6 +67,7 @@ def add_connection_options(parser: argparse.ArgumentParser, retries: int) -> Non
     add("--window", type=whole_number(1), default=DEFAULT_WINDOW, metavar="N", help=window)
     tries = "times in a row to resynchronise and ask again after a link fault (default: %(default)s)"
     add("--retries", type=whole_number(0), default=retries, metavar="N", help=tries)
+    add("--power", metavar="RESOURCE", help="read this bench supply through PyVISA, and report the energy used")
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -85,5 +86,14 @@ def connection_from(args: argparse.Namespace, protocol: str | None = None) -> Co
     if args.baud and (warning := baud_warning(args.baud)):
         warn(warning)
     return Connection(
-        args.port, args.keys, args.setkey, protocol, args.baud, args.window, args.rtscts, args.timeout, args.retries
+        args.port,
+        args.keys,
+        args.setkey,
+        protocol,
+        args.baud,
+        args.window,
+        args.rtscts,
+        args.timeout,
+        args.retries,
+        args.power,
     )

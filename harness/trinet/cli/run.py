@@ -85,5 +85,6 @@ def _summary(report: Report) -> list[str]:
         f"checks    each receipt's status, nonce, node id and tag; {report.check or 'no result was reached'}",
         f"rejected  {rejected}; {tally.retries:,} retries",
         f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received in {report.seconds:.2f} s",
+        *([f"energy    {report.energy.describe('row', report.rows_exact)}"] if report.energy else []),
         f"{report.verdict.upper()}: {counts}, model {report.model}, on {report.answerer}",
     ]

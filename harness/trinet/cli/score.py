@@ -31,4 +31,4 @@ def main(args: argparse.Namespace) -> int:
         result = (
             f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
         )
-    return conclude(scoring, outcome, result, sys.stdout, args.json, **figures)
+    return conclude(scoring, outcome, scoring.scored, result, sys.stdout, args.json, **figures)

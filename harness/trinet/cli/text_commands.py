@@ -38,7 +38,9 @@ def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object]) -
     return carry_out(work, connection_from(args, args.protocol), MATMULS.get(args.matmul, FLOAT32))
 
 
-def conclude(work: TextWork, outcome: Outcome, result: str, file: TextIO, as_json: bool, **figures: Any) -> int:
+def conclude(
+    work: TextWork, outcome: Outcome, tokens: int, result: str, file: TextIO, as_json: bool, **figures: Any
+) -> int:
     """Print the JSON object, or else a summary with `result` in its verdict line, and give the exit status."""
     tally, model, probes = outcome.tally, work.model, work.conformance_probes
     for node in outcome.nodes:
@@ -48,13 +50,14 @@ def conclude(work: TextWork, outcome: Outcome, result: str, file: TextIO, as_jso
         warn(str(outcome.error or f"answers were rejected: {', '.join(tally.rejected)}"))
     if as_json:
         facts = {"model": model.name, "conformance_probes": probes}
-        print(json.dumps(outcome.as_json() | figures | facts | work.statement()))
+        print(json.dumps(outcome.as_json(tokens) | figures | facts | work.statement()))
     else:
         verdict = outcome.verdict.upper()
         lines = [
             f"logits    sha256 {work.logits_sha256}",
             f"checks    {tally.receipts:,} receipts, {probes:,} conformance probes, {tally.retries:,} retries",
             f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
+            *([f"energy    {outcome.energy.describe('token', tokens)}"] if outcome.energy else []),
             f"{verdict}: {result} in {outcome.seconds:.2f} s, model {model.name}, on {outcome.answerer}",
         ]
         print(*map(printable, lines), sep="\n", file=file)

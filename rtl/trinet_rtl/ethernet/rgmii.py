@@ -34,7 +34,9 @@ class RgmiiReceiver(wiring.Component):
         in_frame, upper = Signal(), Signal()
         with m.If(earlier == 0b01):
             with m.If(~ctl):
-                m.d.sync += [in_frame.eq(0), upper.eq(0), self.end.eq(in_frame), self.intact.eq(crc.match_detected)]
+                m.d.sync += [in_frame.eq(0), upper.eq(0), self.end.eq(in_frame)]
+                with m.If(in_frame):
+                    m.d.sync += self.intact.eq(crc.match_detected)
             with m.Elif(in_frame):
                 m.d.sync += [self.bytes.payload.eq(Cat(self.bytes.payload[4:], nibble)), self.bytes.valid.eq(upper)]
                 m.d.sync += upper.eq(~upper)

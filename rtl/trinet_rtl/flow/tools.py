@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from trinet.errors import CheckError, InputError
@@ -34,10 +35,8 @@ def run_step(command: Sequence[str], folder: Path, makes: str | None = None, to_
     """Run a tool in `folder`, and give its log. It must succeed, and leave the file `makes` with something in it."""
     name = Path(command[0]).name
     log = folder / f"{name}.log"
-    with log.open("wb") as messages, (folder / makes if makes and to_stdout else log).open("ab") as output:
-        status = subprocess.run(
-            command, cwd=folder, stdout=output if to_stdout else messages, stderr=messages
-        ).returncode
+    with log.open("wb") as messages, (folder / str(makes)).open("wb") if to_stdout else nullcontext(messages) as output:
+        status = subprocess.run(command, cwd=folder, stdout=output, stderr=messages).returncode
     text = log.read_text(errors="replace")
     if status:
         lines = text.strip().splitlines() or [f"exit status {status}"]

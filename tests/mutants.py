@@ -1,0 +1,23 @@
+"""Copies of the gateware with one line changed."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from support import ROOT
+
+
+def mutated_environment(folder, file=None, old="", new=""):
+    """An environment in which Python imports the changed copy."""
+    copy = shutil.copytree(ROOT / "rtl/trinet_rtl", folder / "trinet_rtl", ignore=shutil.ignore_patterns("__pycache__"))
+    if file:
+        source = (copy / file).read_text()
+        assert source.count(old) == 1, f"{old!r} is in {file} {source.count(old)} times"
+        (copy / file).write_text(source.replace(old, new))
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT / "tests")])}
+
+
+def output_of(code, folder, *mutation):
+    environment = mutated_environment(folder, *mutation)
+    return subprocess.run([sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, check=True).stdout

@@ -1,0 +1,89 @@
+"""`trinet conform` on our own Verilog, given as anyone else's would be, and on mutants of it."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from mutants import output_of
+from support import served, trinet
+
+EXPORT = """
+from trinet_rtl.node import Node
+from trinet_rtl.verilog import to_verilog
+print(to_verilog(Node(), "inner"))
+"""
+WRAPPER = """
+module mine (input clock, input reset_n, input uart_rx, output uart_tx);
+  inner node (.clk(clock), .rst(~reset_n), .rx(uart_rx), .tx(uart_tx), .cts_n(1'b0), .period(20'd32), .node_id(32'hBEEF));
+endmodule
+"""
+CONTRACT = ["--top", "mine", "--clocks-per-bit", 2, "--rtl-ports", "clock,~reset_n,uart_rx,uart_tx"]
+MUTANTS = {
+    "the key can be overwritten": (
+        ("program.py", 'jump("acknowledge", Condition.KEYED),', ""),
+        "write-once-key",
+    ),
+    "code 3 counts as a trit": (("ternary.py", "a.xor() & b.xor()", "a.any() & b.xor()"), "unused-code"),
+    "+32 overflows": (("chunk_dot.py", "Signal(signed(7))", "Signal(signed(6))"), "extremes"),
+    "the mask is ignored": (("chunk_dot.py", "mask.eq(self.byte)", "mask.eq(63)"), "mask"),
+    "planes are 28 words apart": (("operand_store.py", "word + v1.PLANE_WORDS", "word + 28"), "planes"),
+    "large planes lose a bit": (("operand_store.py", "scaled(self.byte,", "scaled(self.byte[:3],"), "addresses"),
+    "AA AA 55 is missed": (
+        ("parser.py", "eq(byte == MAGIC[0])", "eq((byte == MAGIC[0]) & ~after_first_magic)"),
+        "hunting",
+    ),
+    "an unkeyed node says 01": (("core.py", "Status.OK, Status.NO_KEY", "Status.OK, Status.OK"), "unkeyed-status"),
+    "an opcode's top bit is ignored": (("core.py", "op == Op.DOT6", "op[:7] == Op.DOT6"), "other-opcodes"),
+    "SipHash rotates by 14": (("siphash.py", "rotate_left(13)", "rotate_left(14)"), "setkey"),
+}
+
+
+def verilog(folder, *mutation):
+    (folder / "inner.v").write_bytes(output_of(EXPORT, folder, *mutation))
+    (folder / "my top.v").write_text(WRAPPER)
+    return ["--rtl", folder / "my top.v", folder / "inner.v", *CONTRACT]
+
+
+@pytest.mark.parametrize("port", ["virtual", "verilator"])
+def test_our_nodes_conform(port):
+    result = trinet("conform", "--port", port)
+    assert (result.returncode, result.stdout.splitlines()[-1][:22]) == (0, "PASS: 16 of 16 clauses")
+
+
+@pytest.mark.parametrize("engine", ["icarus", "verilator"])
+def test_our_verilog_conforms_when_it_is_served_as_a_strangers(tmp_path, engine):
+    waves = tmp_path / "node.vcd"
+    with served("--engine", engine, *verilog(tmp_path), "--waves", waves) as node:
+        result = trinet("conform", "--port", node.port, "--yes", "--timeout", 30)
+    assert result.returncode == 0, result.stdout
+    assert "uart_rx" in waves.read_text()
+
+
+@pytest.mark.parametrize("name", MUTANTS)
+def test_a_mutant_fails_the_clause_that_it_breaks(tmp_path, name):
+    mutation, clause = MUTANTS[name]
+    result = trinet("conform", *verilog(tmp_path, *mutation), "--json", "--junit", tmp_path / "junit.xml")
+    failed = [item["clause"] for item in json.loads(result.stdout)["clauses"] if item["result"] == "fail"]
+    assert (result.returncode, clause in failed) == (1, True)
+    suite = ElementTree.parse(tmp_path / "junit.xml").getroot()
+    assert [case.get("name") for case in suite if case.find("failure") is not None] == failed
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("module mine (input clock", "could not build"),
+        (
+            "module mine (input clock, reset_n, uart_rx, output uart_tx); assign uart_tx = 1; endmodule",
+            "nothing answers",
+        ),
+        ("module mine (input clock, reset_n, uart_rx, output uart_tx); initial #9 $finish; endmodule", "stopped"),
+    ],
+)
+def test_verilog_that_is_no_node_gets_a_cause(tmp_path, source, cause):
+    (tmp_path / "mine.v").write_text(source)
+    result = trinet("conform", "--rtl", tmp_path / "mine.v", *CONTRACT)
+    assert result.returncode
+    assert cause in result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
