@@ -24,15 +24,17 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-slow: .venv/.slow .venv/.llama simulators
-	scripts/need yosys-abc:yosys ser2net ip:iproute2 ping:iputils-ping
-	PATH="$$PATH:$(CURDIR)/.venv/llama/bin" $(PYTEST) tests/slow
+slow: .venv/.slow .venv/.conda simulators
+	scripts/need ser2net ip:iproute2 ping:iputils-ping
+	PATH="$(CURDIR)/.venv/conda/bin:$$PATH" $(PYTEST) tests/slow
 
 bench: .venv/.dev simulators
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/host.py
+	$(BIN)/python benchmarks/link_times.py
+	$(BIN)/python benchmarks/fleet.py
 
 soak: .venv/.dev
-	$(BIN)/python benchmarks/soak.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python benchmarks/soak.py $(ARGS)
 
 bitstream: .venv/.synth
 	$(BIN)/trinet bitstream $(ARGS)
@@ -64,10 +66,10 @@ clean:
 	touch $@
 
 .venv/.slow: .venv/.dev
-	$(BIN)/pip install -q -e '.[dev,synth,peers,recipes]'
+	$(BIN)/pip install -q -e '.[dev,synth,peers]'
 	touch $@
 
-# llama.cpp checks the GGUF reader. Without a copy on PATH, micromamba installs conda-forge's.
-.venv/.llama: | .venv/.base
-	command -v llama-debug >/dev/null || micromamba create -y -q -p $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=9222=cpu*'
+# From conda-forge: llama.cpp checks the GGUF reader, and actionlint reads the workflow.
+.venv/.conda: Makefile | .venv/.base
+	micromamba create -y -q -p "$(CURDIR)/.venv/conda" -c conda-forge 'llama.cpp=9222=cpu*' actionlint
 	touch $@

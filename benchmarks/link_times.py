@@ -11,6 +11,7 @@ from trinet import Connection, Plan, connect, load_model, run
 from trinet.engine.base import Engine
 from trinet.link.base import Link
 from trinet.link.cp2102n import DEFAULT_BAUD, actual_baud
+from trinet.link.window import DEFAULT_WINDOW, MAX_WINDOW_RTSCTS
 from trinet.model.types import Model
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
@@ -44,8 +45,16 @@ def one_token(engine: Engine, model: Model) -> None:
             engine.multiply(matrices, rng.integers(-128, 128, (1, matrices[0].columns)))
 
 
-def _timed(link: Link, model: Model, protocol: str, now: Callable[[], float], loaded: Callable[[], None]) -> Token:
-    with connect(Connection(link, KEYS, setkey=True, protocol=protocol)) as engine:
+def _timed(
+    link: Link,
+    model: Model,
+    protocol: str,
+    now: Callable[[], float],
+    loaded: Callable[[], None] = lambda: None,
+    rtscts: bool = False,
+) -> Token:
+    window = MAX_WINDOW_RTSCTS if rtscts else DEFAULT_WINDOW
+    with connect(Connection(link, KEYS, setkey=True, protocol=protocol, window=window, rtscts=rtscts)) as engine:
         if protocol == "resident":
             one_token(engine, model)
         loaded()
@@ -55,9 +64,9 @@ def _timed(link: Link, model: Model, protocol: str, now: Callable[[], float], lo
         return Token(seconds, engine.tally.bytes_sent - sent, engine.tally.bytes_received - received, started - seconds)
 
 
-def uart_token(model: Model, protocol: str, baud: int = DEFAULT_BAUD) -> Token:
-    bridge = Bridge(TimedNode(VirtualNode()), baud)
-    return _timed(bridge, model, protocol, bridge.now, lambda: None)
+def uart_token(model: Model, protocol: str, baud: int = DEFAULT_BAUD, rtscts: bool = False) -> Token:
+    bridge = Bridge(TimedNode(VirtualNode()), baud, rtscts)
+    return _timed(bridge, model, protocol, bridge.now, rtscts=rtscts)
 
 
 def rtl_uart_token(model: Model) -> Token:
@@ -75,7 +84,7 @@ def ethernet_token(model: Model) -> Token:
     node = EthernetNode(DEFAULT_NODE_ID)
     with closing(node.uart), connect(Connection(node.uart, KEYS, setkey=True)):
         link = SimulatedNetwork(node)
-        return _timed(link, model, "resident", link.now, lambda: None)
+        return _timed(link, model, "resident", link.now)
 
 
 def main() -> None:
@@ -83,13 +92,14 @@ def main() -> None:
     bridge = Bridge(TimedNode(VirtualNode()))
     rate = run(Plan(), Connection(bridge, KEYS, setkey=True, protocol="mac32"), model).jobs / bridge.now()
     print(f"MAC32, default baud: {rate:,.0f} receipts/s, {24 * rate / bytes_a_second:.2%} of what the wire allows")
-    for protocol, baud in ("dot6", DEFAULT_BAUD), ("resident", DEFAULT_BAUD), ("resident", 3_000_000):
-        token = uart_token(model, protocol, baud)
+    settings = [("dot6", DEFAULT_BAUD, False), ("resident", DEFAULT_BAUD, False)]
+    for protocol, baud, rtscts in *settings, ("resident", 3_000_000, False), ("resident", 3_000_000, True):
+        token = uart_token(model, protocol, baud, rtscts)
         wire = max(token.sent, token.received) * 10 / actual_baud(baud)
         load = f", first load {token.load_seconds:.2f} s" if protocol == "resident" else ""
         print(
-            f"{protocol}, {baud:,} baud: {token.seconds:.3f} s a token, {token.sent:,} bytes out and "
-            f"{token.received:,} back, the busier direction alone {wire:.3f} s{load}"
+            f"{protocol}, {baud:,} baud{', RTS/CTS' * rtscts}: {token.seconds:.3f} s a token, "
+            f"{token.sent:,} bytes out and {token.received:,} back, the busier direction alone {wire:.3f} s{load}"
         )
     print(f"resident, default baud, by the RTL's clocks: {rtl_uart_token(model).seconds:.3f} s a token")
     token = ethernet_token(model)

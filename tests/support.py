@@ -71,10 +71,10 @@ def keyed_node(fault=None, **options):
     return node
 
 
-def run_on(port, model, protocol="mac32", plan=None, **options):
+def run_on(port, model, protocol="mac32", plan=None, progress=lambda done, jobs: None, **options):
     port = VirtualLink(port) if isinstance(port, VirtualNode) else port
     plan = plan or Plan(["gate"], vectors=1, seed=1)
-    return run(plan, Connection(port, options.pop("keys", KEYS), protocol=protocol, **options), model)
+    return run(plan, Connection(port, options.pop("keys", KEYS), protocol=protocol, **options), model, progress)
 
 
 @contextmanager

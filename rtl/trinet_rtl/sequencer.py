@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -94,7 +94,7 @@ class Sequencer(wiring.Component):
                 m.d.sync += self.byte.eq(offered)
                 with m.If(available):
                     m.d.sync += [
-                        self.put.eq(Cat(step.target == target for target in Target)),
+                        self.put.eq(1 << step.target),
                         self.hash.valid.eq(step.hash),
                         self.send.valid.eq(step.send),
                         self.offset.eq(self.offset + 1),

@@ -24,7 +24,8 @@ class SipHash(wiring.Component):
         word = Signal(64, reset_less=True)
         length, place, step = Signal(8), Signal(3), Signal(3)
         last_word, finalising = Signal(), Signal()
-        m.d.comb += self.tag.payload.eq(word)
+        left, right, word_full = Signal(64), Signal(64), Signal()
+        m.d.comb += [self.tag.payload.eq(word), left.eq(v[0] + v[1]), right.eq(v[2] + v[3]), word_full.eq(place == 7)]
 
         def shift_in(byte: Signal | Const) -> None:
             m.d.sync += [word.eq(Cat(word[8:], byte)), place.eq(place + 1)]
@@ -40,21 +41,20 @@ class SipHash(wiring.Component):
                 with m.If(self.message.valid):
                     shift_in(self.message.payload)
                     m.d.sync += length.eq(length + 1)
-                    with m.If(place == 7):
+                    with m.If(word_full):
                         m.next = "INJECT"
                 with m.Elif(self.finish):
                     m.next = "PAD"
             with m.State("PAD"):
-                shift_in(Mux(place == 7, length, 0))
+                shift_in(Mux(word_full, length, 0))
                 m.d.sync += last_word.eq(1)
-                with m.If(place == 7):
+                with m.If(word_full):
                     m.next = "INJECT"
             with m.State("INJECT"):
                 m.d.sync += [v[3].eq(v[3] ^ word), step.eq(4)]
                 m.next = "ROUNDS"
             with m.State("ROUNDS"):
                 # The two halves of a round differ only in their rotations, once v0 and v2 trade places after each.
-                left, right = (v[0] + v[1])[:64], (v[2] + v[3])[:64]
                 m.d.sync += [
                     v[0].eq(right),
                     v[1].eq(Mux(step[0], v[1].rotate_left(17), v[1].rotate_left(13)) ^ left),
@@ -80,6 +80,6 @@ class SipHash(wiring.Component):
                 m.d.comb += self.tag.valid.eq(1)
                 with m.If(self.tag.ready):
                     shift_in(Const(0, 8))
-                    with m.If(place == 7):
+                    with m.If(word_full):
                         m.next = "START"
         return m

@@ -36,14 +36,10 @@ class Design:
 
 def own_design(full: bool, network: bool = False) -> Design:
     def verilog() -> str:
-        from trinet_rtl.ethernet.network import Network
-        from trinet_rtl.ethernet.packets import Addresses
-        from trinet_rtl.node import Node
-        from trinet_rtl.verilog import to_verilog
-        from trinet_rtl.weight_memory import Geometry
+        # Amaranth is slow to import, and a cached simulator does not need it.
+        from trinet_sim.top import simulated_verilog
 
-        geometry = Geometry(blocks=False) if full else None
-        return to_verilog(Node(geometry, Network(Addresses(NODE_MAC, NODE_IP)) if network else None), TOP)
+        return simulated_verilog(full, network)
 
     return Design(verilog, f"{full} {network} {sources_hash()} {version('amaranth')}", network=network)
 
@@ -57,7 +53,7 @@ def build(engine: str, design: Design, folder: Path, trace: bool = False) -> Pat
     if design.fingerprint is None:
         return _compile(engine, design, folder, trace)
     tool = subprocess.run([PROGRAMS[engine][0], "-V" if engine == "icarus" else "--version"], capture_output=True)
-    sources = [(HERE / name).read_bytes() for name in ("driver.cpp", "driver.v", "build.py")]
+    sources = [(HERE / name).read_bytes() for name in ("driver.cpp", "driver.v", "build.py", "top.py")]
     name = f"{engine}-{_hash([tool.stdout, f'{design.fingerprint} {trace}'.encode(), *sources])}"
     cache = Path(os.environ.get("TRINET_CACHE") or user_cache_path("trinet")) / "simulators"
     # A file's name ends in the hash of its contents, so a damaged one is never run.

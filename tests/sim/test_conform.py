@@ -15,7 +15,8 @@ print(to_verilog(Node(), "inner"))
 """
 WRAPPER = """
 module mine (input clock, input reset_n, input uart_rx, output uart_tx);
-  inner node (.clk(clock), .rst(~reset_n), .rx(uart_rx), .tx(uart_tx), .cts_n(1'b0), .period(20'd32), .node_id(32'hBEEF));
+  inner node (.clk(clock), .rst(~reset_n), .rx(uart_rx), .tx(uart_tx), .cts_n(1'b0),
+              .period(20'd32), .node_id(32'hBEEF));
 endmodule
 """
 CONTRACT = ["--top", "mine", "--clocks-per-bit", 2, "--rtl-ports", "clock,~reset_n,uart_rx,uart_tx"]

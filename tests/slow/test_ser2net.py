@@ -24,7 +24,8 @@ def test_a_run_through_ser2net(tiny, tmp_path, accepter, protocol):
     with pty_for(VirtualNode()) as device:
         (config := tmp_path / "ser2net.yaml").write_text(
             f"connection: &board\n  accepter: {accepter}(nodelay),127.0.0.1,{port}\n"
-            f"  connector: serialdev,{device},115200n81,local\n  options:\n    chardelay: false\n    kickolduser: true\n"
+            f"  connector: serialdev,{device},115200n81,local\n"
+            "  options:\n    chardelay: false\n    kickolduser: true\n"
         )
         program = shutil.which("ser2net", path=f"{os.environ['PATH']}:/usr/sbin")
         with subprocess.Popen([program, "-n", "-u", "-c", config, "-P", tmp_path / "pid"]) as server:

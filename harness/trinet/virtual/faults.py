@@ -73,9 +73,10 @@ class FaultyNode(VirtualNode):
             assert self.resident
             return self.resident.signed(frame, claim.status, claim.body, claim.node_id, claim.key)
         operands = frame[:15] + b"".join(self.planes(frame[13])) if frame[0] == Op.DOT6 else frame
-        own, (self.key, self.node_id) = (self.key, self.node_id), (claim.key, claim.node_id)
-        answer = self._signed(frame, claim.body, operands, claim.status)
-        self.key, self.node_id = own
+        own = self.node_id, self.key
+        self.sign_as(claim.node_id, claim.key)
+        answer = self._signed(frame, claim.body, operands, bytes([claim.status]))
+        self.sign_as(*own)
         return answer
 
     def lie(self, frame: bytes, errors: list[int]) -> bytes:

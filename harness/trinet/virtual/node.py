@@ -12,14 +12,13 @@ from trinet.wire.common import DEFAULT_NODE_ID, MAGIC, ZERO_KEY, Op, Status
 
 _V1_BODY = v1.REQUEST_SIZE - len(MAGIC)
 _V1_RUN = re.compile(b"(?:" + MAGIC + b"[^\x11-\x3f].{%d})+" % (_V1_BODY - 1), re.DOTALL)
-_V1_FIELDS = struct.Struct("<2x21sx")
-_OPERANDS = struct.Struct("<QQ")
+_V1_FRAME = re.compile(b"..(.{%d})." % (_V1_BODY - 1), re.DOTALL)
+_OPERANDS = struct.Struct("<5xQQ").unpack
 _LOW_BITS = 0x5555555555555555
 _BYTES = [bytes([value]) for value in range(256)]
 _LENGTH = slice(11, 13)
-# Plain integers, because enum members are slow to look up in the loop that every job goes through.
-_MAC32, _OK, _NO_KEY = int(Op.MAC32), int(Status.OK), int(Status.NO_KEY)
-_ANSWER_MAGIC = _BYTES[v1.ANSWER_MAGIC]
+# Enum members are slow to look up in the loop that every job goes through.
+_MAC32, _ANSWER_MAGIC = int(Op.MAC32), _BYTES[v1.ANSWER_MAGIC]
 
 
 class VirtualNode:
@@ -33,14 +32,14 @@ class VirtualNode:
 
     def reset(self) -> None:
         """Lose the key and any half-read request. The memories keep their contents."""
-        self.key: bytes | None = None
+        self.sign_as(self.node_id, None)
         self._pending = b""
         if self.resident:
             self.resident.reset()
 
     def feed(self, data: bytes) -> bytes:
         """Take bytes from the line, and give the answers to the requests that they complete."""
-        return b"".join([self.answer(frame) for frame in self._frames(data)])
+        return b"".join(map(self.answer, self._frames(data)))
 
     def datagram(self, payload: bytes) -> bytes:
         """The answer to a datagram, if it earns one. The network gets only version 2, and no free amplification."""
@@ -57,7 +56,7 @@ class VirtualNode:
         """The answer to one request, given without its magic and TRIG."""
         op = frame[0]
         if op == _MAC32:
-            return self._signed(frame, _dot(*_OPERANDS.unpack_from(frame, 5)), frame)
+            return self._signed(frame, _dot(frame), frame)
         if op == Op.SETKEY:
             return self._set_key(frame)
         if op == Op.SETX:
@@ -65,12 +64,12 @@ class VirtualNode:
             return self._signed(frame, frame[6:7], frame[:15])
         if op == Op.DOT6:
             words = self.planes(frame[13])
-            w, mask = int.from_bytes(frame[5:13], "little"), frame[14]
-            results = [_dot(w * (mask >> plane & 1), int.from_bytes(x, "little")) for plane, x in enumerate(words)]
+            start, mask = frame[:13], frame[14]
+            results = [_dot(start + x) if mask >> plane & 1 else b"\0" for plane, x in enumerate(words)]
             return self._signed(frame, b"".join(results), frame[:15] + b"".join(words))
         if self.resident and op in v2.OPCODES:
             return self.resident.answer(frame, self.node_id, self.key)
-        return self._signed(frame, _dot(*_OPERANDS.unpack_from(frame, 5)), frame)
+        return self._signed(frame, _dot(frame), frame)
 
     def planes(self, chunk: int) -> list[bytes]:
         return [self.store[_word(plane, chunk)] for plane in range(v1.PLANES)]
@@ -79,7 +78,7 @@ class VirtualNode:
         data, frames, at = self._pending + data, [], 0
         while (start := data.find(MAGIC, at)) >= 0:
             if run := _V1_RUN.match(data, start):
-                frames += [frame for (frame,) in _V1_FIELDS.iter_unpack(run[0])]
+                frames += _V1_FRAME.findall(run[0])
                 at = run.end()
                 continue
             tagged = self.resident and len(data) > start + 2 and data[start + 2] in v2.OPCODES[1:]
@@ -98,22 +97,28 @@ class VirtualNode:
 
     def _set_key(self, frame: bytes) -> bytes:
         if self.key is not None:
-            return self._signed(frame, b"\0", frame, Status.KEY_LOCKED)
-        self.key = frame[5:]
+            return self._signed(frame, b"\0", frame, _BYTES[Status.KEY_LOCKED])
+        self.sign_as(self.node_id, frame[5:])
         if self.resident:
             self.resident.begin_epoch(frame[1:5])
-        return self._signed(frame, b"\0", frame, Status.KEY_SET)
+        return self._signed(frame, b"\0", frame, _BYTES[Status.KEY_SET])
 
-    def _signed(self, frame: bytes, result: bytes, operands: bytes, status: int = 0) -> bytes:
-        key, node_id = self.key, self.node_id.to_bytes(4, "little")
-        tag: bytes = siphash24(operands + result + node_id, key=key or ZERO_KEY).digest()
-        return b"".join((_ANSWER_MAGIC, result, _BYTES[status or (_OK if key else _NO_KEY)], frame[1:5], node_id, tag))
+    def sign_as(self, node_id: int, key: bytes | None) -> None:
+        self.node_id, self.key = node_id, key
+        # Worked out here, and not for each of a run's jobs.
+        self._signing = node_id.to_bytes(4, "little"), key or ZERO_KEY, _BYTES[Status.OK if key else Status.NO_KEY]
+
+    def _signed(self, frame: bytes, result: bytes, operands: bytes, status: bytes = b"") -> bytes:
+        node_id, key, usual_status = self._signing
+        tag = siphash24(operands + result + node_id, key=key).digest()
+        return b"".join((_ANSWER_MAGIC, result, status or usual_status, frame[1:5], node_id, tag))
 
 
 def _word(plane: int, chunk: int) -> int:
     return (v1.PLANE_WORDS * plane + chunk) % v1.STORE_WORDS
 
 
-def _dot(w: int, x: int) -> bytes:
+def _dot(mac32: bytes) -> bytes:
+    w, x = _OPERANDS(mac32)
     both_nonzero = (w ^ w >> 1) & (x ^ x >> 1) & _LOW_BITS
     return _BYTES[both_nonzero.bit_count() - 2 * ((w ^ x) & both_nonzero).bit_count()]
