@@ -92,7 +92,7 @@ class LineTest:
             result.holes += 1
             left -= len(burst)
             try:
-                greet(self._link, Tally(), self._nonces, False, self._timeout)
+                greet(self._link, Tally(), self._nonces, False, self._timeout, after_break=True)
             except Break:
                 break
         result.jobs_a_second = result.answered / (self._link.now() - started)

@@ -86,7 +86,8 @@ def _compile(engine: str, design: Design, folder: Path, trace: bool) -> Path:
         command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-MAKEFLAGS", "OPT_FAST=-O2", *["--trace"] * trace]
         # Without --no-MMD, make would read the names of the user's files, and trip over any space in them.
         command += ["--no-MMD", "-CFLAGS", f"-DNETWORK={int(design.network)}"]
-    result = subprocess.run([*command, *includes, "simulated.v", *files], cwd=folder, capture_output=True, text=True)
+    command += [*includes, "simulated.v", *files]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if result.returncode:
         lines = result.stderr.splitlines() or ["no message"]
         cause = next((line for line in lines if "error" in line.lower()), lines[0])

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from support import KEY, PROTOCOLS, BadCable, BadNetwork, Tampered, keyed_node, run_on, splice
 from trinet import Plan
 from trinet.virtual.link import VirtualLink
+from trinet_sim.bridge import Bridge, TimedNode
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 PLAN = Plan(["wq", "down"], act="int8", vectors=2, seed=3)
@@ -26,7 +27,7 @@ def test_a_hole_is_shown_with_its_offset_and_the_bytes_around_it(tiny):
 def test_a_bad_tag_shows_the_message_that_should_have_been_signed(tiny):
     node = Tampered(keyed_node("flipped-tag@0"))
     (failure,) = run_on(VirtualLink(node), tiny).tally.failures
-    request, answer = node.requests[1080:1104], node.answers[19:38]
+    request, answer = node.requests[48:72], node.answers[19:38]
     assert failure.detail.endswith((request[2:23] + answer[1:2] + answer[7:11]).hex())
 
 
@@ -155,3 +156,10 @@ def test_a_network_that_carries_nothing_ends_the_run(tiny):
     link = BadNetwork(keyed_node(), 1)
     assert run_on(link, tiny, "resident").verdict == "incomplete"
     assert link.clock < 10
+
+
+@pytest.mark.parametrize(("timeout", "verdict"), [(None, "pass"), (3, "incomplete")])
+def test_a_node_that_was_slow_to_greet_is_given_longer(tiny, timeout, verdict):
+    """At 1,200 baud, this LOAD is five seconds of silence."""
+    link = Bridge(TimedNode(keyed_node()), baud=1200)
+    assert run_on(link, tiny, "resident", Plan(["wq"], vectors=1), timeout=timeout).verdict == verdict

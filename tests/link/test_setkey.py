@@ -8,7 +8,7 @@ from trinet.virtual.link import VirtualLink
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 
-SETKEY_AT = 1056 + 65 * 24
+SETKEY_AT = 24 + 65 * 24
 ACKNOWLEDGEMENT_AT = 65 * 19
 
 
@@ -41,7 +41,7 @@ def test_a_node_that_has_a_key_is_never_sent_one(tiny):
     assert other not in node.requests
 
 
-@pytest.mark.parametrize("damage", [{"to_node": splice(1500, flip=4)}, {"to_host": splice(700, lose=3)}])
+@pytest.mark.parametrize("damage", [{"to_node": splice(500, flip=4)}, {"to_host": splice(700, lose=3)}])
 def test_the_key_is_not_sent_over_a_line_that_damaged_a_probe(tiny, damage):
     node = Tampered(VirtualNode(), **damage)
     report = set_key(node, tiny)

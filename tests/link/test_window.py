@@ -60,7 +60,7 @@ def test_the_seed_fixes_the_operands_and_not_the_nonces(tiny):
     def jobs(seed):
         node = Tampered(keyed_node())
         run_on(VirtualLink(node), tiny, plan=Plan(["wq"], seed=seed))
-        return np.frombuffer(node.requests[1080:-24], np.uint8).reshape(-1, 24)
+        return np.frombuffer(node.requests[48:-24], np.uint8).reshape(-1, 24)
 
     first, again, other = jobs(5), jobs(5), jobs(6)
     assert (first[:, 7:] == again[:, 7:]).all()

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from support import KEY, KEYS, RECORDINGS, recording, run_on
+from support import KEY, KEYS, RECORDINGS, recording, run_on, served
 from traffic import random_traffic, twin_of
 from trinet import Connection, InputError, Plan, run
 from trinet.wire import v2
@@ -52,7 +52,6 @@ def test_the_rtl_agrees_with_the_virtual_node_on_random_traffic():
         ("verilator", "dot6", "down"),
         ("verilator", "resident", "down"),
         ("icarus", "mac32", "wk"),
-        ("icarus", "resident", "wk"),
     ],
 )
 def test_a_run_passes_and_says_that_no_board_took_part(tiny, port, protocol, kind):
@@ -88,3 +87,13 @@ def test_a_missing_simulator_is_named_with_its_install_command(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda program: None)
     with pytest.raises(InputError, match="apt-get install iverilog"):
         simulated_node("icarus", DEFAULT_NODE_ID, full=False)
+
+
+def test_a_slow_simulator_behind_a_pty_is_not_a_broken_link(tiny, key_file):
+    with served("--engine", "icarus", "--keys", key_file) as node:
+        assert run_on(node.port, tiny, "resident", Plan(["wq"], vectors=1)).verdict == "pass"
+
+
+def test_the_rtl_is_served_over_udp(tiny, key_file):
+    with served("--engine", "verilator", "--listen", "udp:0", "--keys", key_file) as node:
+        assert run_on(node.port, tiny, "resident", timeout=30).verdict == "pass"

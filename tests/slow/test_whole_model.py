@@ -44,4 +44,4 @@ def test_linux_resolves_pings_and_verifies_a_run_through_a_tap_device(key_file):
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "2 packets transmitted, 2 received" in output
     assert "192.0.2.2 dev trinet0 lladdr 02:00:54:52:49:4e" in output
-    assert "PASS: 82 of 82 receipts, 5,632 of 5,632 rows exact" in output
+    assert "PASS: 32 of 32 receipts, 5,632 of 5,632 rows exact" in output

@@ -51,7 +51,7 @@ def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered:
         except Violation as violation:
             yield Outcome(name, wording, "fail", str(violation))
             with suppress(Break):
-                greet(link, Tally(), nonces, False, timeout)
+                greet(link, Tally(), nonces, False, timeout, after_break=True)
         else:
             yield Outcome(name, wording, "pass")
 

@@ -1,5 +1,7 @@
 """Gets in step with a node, whatever state its parser and the line were left in."""
 
+import re
+
 from trinet.link.base import Link
 from trinet.link.breaks import HOLE, Break
 from trinet.link.burst import Burst
@@ -8,42 +10,45 @@ from trinet.link.bursts_v2 import InfoQuestion
 from trinet.link.nonces import Nonces
 from trinet.tally import Failure, Tally
 from trinet.wire import v1, v2
-from trinet.wire.common import FLUSH, Op, Status
+from trinet.wire.common import FLUSH, Op
 
 MAX_STALE_BYTES = 1 << 16
 WHERE = "the greeting"
+_WHOLE_ANSWER = re.compile(rb"(\xa5.[\x01-\x04]|\xa6\x01.).{16}", re.DOTALL)
 
 
-def greet(link: Link, tally: Tally, nonces: Nonces, ask_version: bool, timeout: float) -> tuple[Burst, bytes]:
+def greet(
+    link: Link, tally: Tally, nonces: Nonces, ask_version: bool, timeout: float, after_break: bool = False
+) -> tuple[Burst, bytes]:
     """Flush the parser, ask one question, and skip whatever comes ahead of its answer.
 
     Gives the question and the bytes of its answer, which the caller must judge.
     """
-    probe = Probes(nonces, 1, Op.INFO if ask_version else Op.MAC32)
-    forms: dict[int, Burst] = {v1.ANSWER_MAGIC: probe}
-    if ask_version:
-        forms[v2.ANSWER_MAGIC] = InfoQuestion(probe.requests)
-    tally.bytes_sent += len(FLUSH) + len(probe.requests)
-    link.write(FLUSH + probe.requests)
-    received = b""
-    while len(received) < MAX_STALE_BYTES and (data := link.read(1, timeout)):
-        tally.bytes_received += len(data)
-        received += data
-        echo = received.find(probe.echo(0))
-        for magic, form in forms.items():
-            start = echo - form.nonce_offset
-            if start >= 0 and received[start] == magic and len(received) >= start + form.answer_ends[0]:
-                return form, received[start:]
-    raise Break(_no_answer(link, received, probe))
+    # Only a cut version 2 request needs the whole flush, and a slow simulator takes long to swallow it.
+    flushes = [b""] if link.datagrams else [FLUSH] if after_break else [FLUSH[: v1.REQUEST_SIZE], FLUSH]
+    received, echoed = b"", False
+    for flush in flushes:
+        probe = Probes(nonces, 1, Op.INFO if ask_version else Op.MAC32)
+        forms: dict[int, Burst] = {v1.ANSWER_MAGIC: probe}
+        if ask_version:
+            forms[v2.ANSWER_MAGIC] = InfoQuestion(probe.requests)
+        tally.bytes_sent += len(flush) + len(probe.requests)
+        link.write(flush + probe.requests)
+        while len(received) < MAX_STALE_BYTES and (data := link.read(1, timeout)):
+            tally.bytes_received += len(data)
+            received += data
+            echo = received.find(probe.echo(0))
+            for magic, form in forms.items():
+                start = echo - form.nonce_offset
+                if start >= 0 and received[start] == magic and len(received) >= start + form.answer_ends[0]:
+                    return form, received[start:]
+        echoed |= probe.echo(0) in received
+    raise Break(_no_answer(link, received, echoed))
 
 
-def _no_answer(link: Link, received: bytes, probe: Probes) -> Failure:
-    first = probe.read(received[: v1.ANSWER_SIZE].ljust(v1.ANSWER_SIZE, b"\0"))
-    looks_whole = (first.framed[0] and Status.OK <= first.status[0] <= Status.NO_KEY) or (
-        received.startswith(bytes([v2.ANSWER_MAGIC, Status.OK]))
-    )
-    if looks_whole and len(received) >= v1.ANSWER_SIZE and probe.echo(0) not in received:
+def _no_answer(link: Link, received: bytes, echoed: bool) -> Failure:
+    if not echoed and _WHOLE_ANSWER.match(received):
         return Failure("nonce", WHERE, "an answer came, but to a nonce that this run never issued: a replay?")
     came = f"{len(received):,} bytes came, but no answer" if received else "nothing answers"
-    advice = "check that a node is loaded, and find its baud rate with `trinet linktest`"
-    return Failure(HOLE, WHERE, f"{came} on {link.name}; {advice}")
+    advice = "try ping" if link.datagrams else "find its baud rate with `trinet linktest`"
+    return Failure(HOLE, WHERE, f"{came} on {link.name}; check that a node is loaded, and {advice}")

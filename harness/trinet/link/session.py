@@ -22,7 +22,7 @@ from trinet.wire import v2
 from trinet.wire.common import ZERO_KEY, Status
 
 DEFAULT_TIMEOUT = 3.0
-SLOW_NODE_FACTOR = 20
+SLOW_NODE_FACTOR = 100
 PROBES_BEFORE_KEY = 64
 MAX_UNSIGNED_REJECTIONS = 1000
 
@@ -147,10 +147,12 @@ class Session:
         return Window(self.link, self.tally, limits, self._timeout)
 
     def _identify(self, may_set_key: bool = True) -> Window:
-        started = self.link.now()
-        question, raw = greet(self.link, self.tally, self.nonces, self.policy.ask_version, self._timeout)
-        if self.policy.timeout is None:
-            self._timeout = max(DEFAULT_TIMEOUT, SLOW_NODE_FACTOR * (self.link.now() - started))
+        started, known = self.link.now(), self.signer is not None
+        question, raw = greet(self.link, self.tally, self.nonces, self.policy.ask_version, self._timeout, known)
+        if self.policy.timeout is None and not known:
+            # A greeting that took longer than a timeout was waiting for the flush, and not for a slow node.
+            took = (self.link.now() - started) % self._timeout
+            self._timeout = max(DEFAULT_TIMEOUT, SLOW_NODE_FACTOR * took)
         answer = question.read(raw[: question.answer_ends[0]])
         node_id = self.node_id = self.signer.node_id if self.signer else int(answer.node_id[0])
         if answer.status[0] == Status.NO_KEY:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from trinet.errors import InputError
 from trinet.link.base import Link
 from trinet.wire import v2
-from trinet.wire.common import FLUSH
+from trinet.wire.common import MAGIC, Op
 
 MAX_DATAGRAM = 1472
 MIN_PATIENCE = 0.02
@@ -34,10 +34,10 @@ class DatagramLink(Link):
     def _receive(self, timeout: float) -> bytes | None: ...
 
     def write(self, data: bytes) -> None:
-        if data.startswith(FLUSH):
+        if data[len(MAGIC)] == Op.INFO:
             # A greeting: what came before is given up. The padding keeps INFO's answer no larger than its request.
             self._answers.clear()
-            self._post(data[len(FLUSH) :].ljust(v2.INFO_ANSWER_SIZE, b"\0"))
+            self._post(data.ljust(v2.INFO_ANSWER_SIZE, b"\0"))
             return
         while data:
             size = v2.request_size(data)

@@ -110,7 +110,7 @@ class VirtualNode:
 
     def _signed(self, frame: bytes, result: bytes, operands: bytes, status: bytes = b"") -> bytes:
         node_id, key, usual_status = self._signing
-        tag = siphash24(operands + result + node_id, key=key).digest()
+        tag: bytes = siphash24(operands + result + node_id, key=key).digest()
         return b"".join((_ANSWER_MAGIC, result, status or usual_status, frame[1:5], node_id, tag))
 
 
