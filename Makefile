@@ -25,13 +25,15 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 slow: .venv/.slow .venv/.conda simulators
-	scripts/need ser2net ip:iproute2 ping:iputils-ping
+	scripts/need ser2net ip:iproute2 ping:iputils-ping chromium chromedriver:chromium-driver go:golang-go openssl
+	test -d /usr/share/gocode/src/golang.org/x/mod || scripts/need golang-golang-x-mod-dev
 	PATH="$(CURDIR)/.venv/conda/bin:$$PATH" $(PYTEST) tests/slow
 
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/link_times.py
 	$(BIN)/python benchmarks/fleet.py
+	$(BIN)/python benchmarks/audit.py
 
 soak: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/soak.py $(ARGS)

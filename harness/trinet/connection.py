@@ -24,6 +24,7 @@ from trinet.virtual.link import VirtualLink
 from trinet.virtual.node import VirtualNode
 from trinet.wire.capacity import WEIGHT_WORDS
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE
+from trinet.witness import Witness
 
 MAX_PORTS = 64
 CPU = "cpu"
@@ -73,19 +74,22 @@ def open_sessions(connection: Connection) -> Iterator[list[Session]]:
         yield [_open_session(stack, connection, port, DEFAULT_NODE_ID + at, keys) for at, port in enumerate(ports)]
 
 
-def engine_for(sessions: Sequence[Session], protocol: str | None) -> Sweeper:
+def engine_for(sessions: Sequence[Session], protocol: str | None, witness: Witness | None = None) -> Sweeper:
     """Greet each node, and give an engine on this protocol, or on the fastest that each has."""
     for session in sessions:
+        session.witness = witness
         session.open()
     nodes = [PROTOCOLS[protocol or ("resident" if session.info else "dot6")](session) for session in sessions]
+    for node in nodes:
+        node.witness = witness
     return nodes[0] if len(nodes) == 1 else Fleet(nodes)
 
 
 @contextmanager
-def connect(connection: Connection | None = None) -> Iterator[Sweeper]:
+def connect(connection: Connection | None = None, witness: Witness | None = None) -> Iterator[Sweeper]:
     connection = connection or Connection()
     with open_sessions(connection) as sessions:
-        yield engine_for(sessions, connection.protocol)
+        yield engine_for(sessions, connection.protocol, witness)
 
 
 def _open_session(

@@ -9,6 +9,7 @@ import numpy as np
 
 from trinet.engine.sweep import Piece, Sweep
 from trinet.errors import InputError
+from trinet.inference.challenge import derived_seed
 from trinet.matrix import KINDS, Matrix
 from trinet.model.types import Model
 from trinet.trits import ACTIVATION_DIGITS, Integers
@@ -16,6 +17,7 @@ from trinet.trits import ACTIVATION_DIGITS, Integers
 ACTIVATIONS = {"ternary": 1, "int8": ACTIVATION_DIGITS, "conformance": ACTIVATION_DIGITS}
 """The balanced-ternary digits of each kind of activation."""
 MAX_VECTORS = 1_000_000
+SEED_PURPOSE = "vector seed"
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,12 @@ class Plan:
     seed: int = field(default_factory=lambda: secrets.randbits(48))
     tokens: Sequence[int] = ()
     """If given, the vectors are these tokens' real activations, one a token, and `act` and `vectors` say so."""
+    challenge: bytes | None = None
+    """If given, it decides the seed."""
 
     def __post_init__(self) -> None:
+        if self.challenge is not None:
+            object.__setattr__(self, "seed", derived_seed(self.challenge, SEED_PURPOSE))
         if unknown := [kind for kind in self.matrices if kind not in KINDS]:
             raise InputError(f"unknown matrix {unknown[0]!r}; use all, or some of {','.join(KINDS)}")
         if self.tokens:
@@ -54,7 +60,9 @@ class Plan:
 
     def sweep(self, model: Model) -> Sweep:
         pieces = [Piece(matrix, range(self.vectors)) for matrix in self.select(model)]
-        return Sweep(pieces, self.digits, self._vector_source(model))
+        source, whole = self._vector_source(model), {matrix.name: matrix for matrix, _ in pieces}
+        # A node may get only some of a matrix's rows, and the vectors must not depend on which.
+        return Sweep(pieces, self.digits, lambda part, batch: source(whole[part.name], batch))
 
     def _vector_source(self, model: Model) -> Callable[[Matrix, range], Integers]:
         if not self.tokens:

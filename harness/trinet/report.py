@@ -50,6 +50,8 @@ class Report:
     check: str | None = None
     nodes: list[NodeShare] = field(default_factory=list)
     jobs: int = 0
+    rows_resumed: int = 0
+    """Exact rows that were taken from the log of an earlier run."""
     seconds: float = 0
     stopped: str | None = None
     """Why the run ended early, if it did."""
@@ -76,7 +78,8 @@ class Report:
         rejected = self.tally.rejected
         if any(reason in rejected for reason in (*CONDITIONS, ROW_SUM)):
             return "fail"
-        whole = 0 < self.jobs == self.tally.receipts and 0 < self.rows == self.rows_exact
+        has_work = self.jobs > 0 or self.rows_resumed == self.rows
+        whole = has_work and self.jobs == self.tally.receipts and 0 < self.rows == self.rows_exact
         return "pass" if whole and not rejected and self.stopped is None else "incomplete"
 
     def as_json(self) -> dict[str, Any]:

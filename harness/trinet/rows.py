@@ -25,6 +25,16 @@ class RowCheck:
         self._pieces = {piece.matrix.name: piece for piece in pieces}
         self._exact = {matrix.name: np.zeros(matrix.rows, np.int64) for matrix, _ in pieces}
 
+    def resume(self, left: Sequence[Piece]) -> int:
+        """Count as exact every row that an audited log holds, which is all but these. Says how many they are."""
+        for name, (_, vectors) in self._pieces.items():
+            self._exact[name][:] = len(vectors)
+        for part, vectors in left:
+            self._exact[part.name][part.first_row : part.first_row + part.rows] -= len(vectors)
+        for name, result in self.results.items():
+            result.rows_exact = int(self._exact[name].sum())
+        return sum(result.rows_exact for result in self.results.values())
+
     def add(self, work: Work) -> None:
         """Count the work's rows that have all their receipts and the right sum."""
         (part,), (got,), (complete,) = work.stack, work.products(), work.complete()

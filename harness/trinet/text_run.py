@@ -15,6 +15,7 @@ from trinet.link.session import Session
 from trinet.power import Energy, metered
 from trinet.report import NodeShare
 from trinet.tally import Tally
+from trinet.witness import Witness
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class Outcome:
         }
 
 
-def carry_out(work: Callable[[Engine], object], connection: Connection, matmul: Matmul = FLOAT32) -> Outcome:
+def carry_out(
+    work: Callable[[Engine], object], connection: Connection, matmul: Matmul = FLOAT32, witness: Witness | None = None
+) -> Outcome:
     """Run `work` on the connection's nodes, or with `matmul` if its port is `cpu`. Bad input raises `InputError`."""
     on_cpu = connection.ports() == [CPU]
     if on_cpu and (connection.keys is not None or connection.setkey or connection.baud or connection.protocol):
@@ -59,12 +62,12 @@ def carry_out(work: Callable[[Engine], object], connection: Connection, matmul: 
     ):
         started = time.perf_counter()
         try:
-            engine = engine or engine_for(sessions, connection.protocol)
+            engine = engine or engine_for(sessions, connection.protocol, witness)
             work(engine)
         except (CheckError, LinkError) as error:
             failure = error
         seconds = time.perf_counter() - started
-    return Outcome(
+    outcome = Outcome(
         engine.answerer if engine else sessions[0].link.answerer,
         engine.tally if engine else sum((session.tally for session in sessions), Tally()),
         [NodeShare.of(session) for session in sessions],
@@ -72,3 +75,6 @@ def carry_out(work: Callable[[Engine], object], connection: Connection, matmul: 
         failure,
         energy,
     )
+    if witness:
+        witness.concluded(outcome.verdict, str(failure) if failure else None, outcome.energy)
+    return outcome

@@ -4,9 +4,10 @@ import argparse
 import sys
 from dataclasses import replace
 
+from trinet.cli.log_options import add_log_options, signing_key_from
 from trinet.cli.model_options import model_from
 from trinet.cli.options import whole_number
-from trinet.cli.text import printable
+from trinet.cli.text import printable, show
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.engine.base import Engine
 from trinet.inference.generation import DEFAULT_TOKENS, Generation
@@ -21,10 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--raw", action="store_true", help="leave out the model's chat template")
     add("--stop-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
     add_text_options(parser)
+    add_log_options(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    model = model_from(args)
+    key, model = signing_key_from(args), model_from(args)
     generation = Generation(
         model if args.stop_token is None else replace(model, stop_tokens=(args.stop_token,)),
         args.prompt,
@@ -40,18 +42,19 @@ def main(args: argparse.Namespace) -> int:
         try:
             for piece in generation.stream(engine):
                 if not args.json:
-                    _show(printable(piece, keep="\n\t"))
+                    show(printable(piece, keep="\n\t"))
         finally:
             if generation.text and not args.json:
-                _show("\n")
+                show("\n")
 
-    outcome = on_chosen_port(args, stream)
+    if args.log is None:
+        outcome, logged = on_chosen_port(args, stream), None
+    else:
+        from trinet.audit.recorder import GenerationLog
+
+        with GenerationLog(args.log, generation, key) as log:
+            outcome = on_chosen_port(args, stream, log)
+        logged = log.as_json()
     seed = f" from seed {generation.sampler.seed}" if args.temperature else ""
     count = "1 token" if len(generation.tokens) == 1 else f"{len(generation.tokens):,} tokens"
-    return conclude(generation, outcome, len(generation.tokens), count + seed, sys.stderr, args.json)
-
-
-def _show(text: str) -> None:
-    """A model can write characters that the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding
-    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    return conclude(generation, outcome, len(generation.tokens), count + seed, sys.stderr, args.json, log=logged)

@@ -2,58 +2,84 @@
 
 import argparse
 import json
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from trinet.cli.log_options import add_challenge_option, add_log_options, log_line, signing_key_from
 from trinet.cli.model_options import add_model_options, model_from
-from trinet.cli.options import add_connection_options, add_json_option, connection_from, split_list, whole_number
+from trinet.cli.options import add_connection_options, add_json_option, connection_from
+from trinet.cli.plan_options import add_plan_options, stated_plan
 from trinet.cli.progress import progress_bar
 from trinet.cli.text import printable, warn
 from trinet.connection import PROTOCOLS
-from trinet.matrix import KINDS
-from trinet.plan import ACTIVATIONS, Plan
+from trinet.engine.sweep import Piece
+from trinet.errors import InputError
+from trinet.inference.challenge import new_challenge
+from trinet.model.types import Model
+from trinet.plan import Plan
 from trinet.report import EXIT_STATUS, NodeShare, Report
 from trinet.verify import run
+
+if TYPE_CHECKING:
+    from trinet.audit.recorder import Log
+    from trinet.audit.signing import SigningKey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model_options(parser)
-    add("--matrices", type=_kinds, default=KINDS, metavar="LIST", help=f"all (the default), or of {','.join(KINDS)}")
-    add("--layers", type=_layers, metavar="LIST", help="such as 0,1 (default: all)")
-    source = parser.add_mutually_exclusive_group().add_argument
-    source("--act", type=str.lower, choices=ACTIVATIONS, default="ternary", help="the activations (default: ternary)")
-    source("--prompt", metavar="TEXT", help="use this text's real activations, one vector a token")
-    add("--vectors", type=whole_number(0), default=2, metavar="N", help="vectors for each matrix (default: 2)")
-    add("--seed", type=whole_number(0), metavar="N", help="seed of the vectors, never of the nonces (default: fresh)")
+    add_plan_options(parser)
     add("--protocol", type=str.lower, choices=PROTOCOLS, default="mac32", help="(default: mac32)")
     add_connection_options(parser, retries=0)
+    add_challenge_option(parser)
+    add_log_options(parser)
+    add("--resume", type=Path, metavar="LOG", help="finish this log's run; --log names the longer log")
     add_json_option(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    seed = {} if args.seed is None else {"seed": args.seed}
-    plan = Plan(args.matrices, args.layers, args.act, args.vectors, **seed)
-    connection, model = connection_from(args, args.protocol), model_from(args)
+    stated = stated_plan(args)
+    if "seed" in stated and args.challenge:
+        raise InputError("--challenge decides the seed, so it cannot go with --seed")
+    plan = Plan(**stated, challenge=None if "seed" in stated else args.challenge or new_challenge())
+    key, connection, model = signing_key_from(args), connection_from(args, args.protocol), model_from(args)
     if args.prompt is not None:
         from trinet.inference.prompt import prompt_tokens
 
         plan = replace(plan, tokens=prompt_tokens(model, args.prompt))
-    with progress_bar("receipts") as show:
-        report = run(plan, connection, model, show)
+    log, plan, left = _open_log(args, plan, model, key)
+    with log or nullcontext(), progress_bar("receipts") as show:
+        report = run(plan, connection, model, show, log, left)
+    logged = log.as_json() if log else None
     for failure in report.tally.failures:
         warn(f"rejected ({failure.reason}) at {failure.where}: {failure.detail}")
     if report.stopped and not any(failure.detail in report.stopped for failure in report.tally.failures):
         warn(report.stopped)
-    print(json.dumps(report.as_json()) if args.json else "\n".join(map(printable, _table(report) + _summary(report))))
+    lines = _table(report) + _summary(report, logged)
+    print(json.dumps(report.as_json() | {"log": logged}) if args.json else "\n".join(map(printable, lines)))
     return EXIT_STATUS[report.verdict]
 
 
-def _kinds(text: str) -> list[str]:
-    return [kind for name in split_list(text) for kind in (KINDS if name == "all" else [name])]
+def _open_log(
+    args: argparse.Namespace, plan: Plan, model: Model, key: "SigningKey | None"
+) -> tuple["Log | None", Plan, list[Piece] | None]:
+    """The log, the plan to carry out, and if it is resumed, what is left of it."""
+    if args.log is None:
+        if args.resume:
+            raise InputError("--resume leaves the old log as it is, so name a new file with --log")
+        return None, plan, None
+    if args.resume is None:
+        from trinet.audit.recorder import RunLog
 
+        return RunLog(args.log, plan, model, key), plan, None
+    from trinet.audit.expectations import Expectations
+    from trinet.audit.resume import ResumedLog
 
-def _layers(text: str) -> list[int] | None:
-    return None if split_list(text) == ["all"] else [whole_number(0)(layer) for layer in split_list(text)]
+    expect = Expectations(challenge=args.challenge, prompt=args.prompt, plan=stated_plan(args))
+    log = ResumedLog(args.log, args.resume, model, key, expect)
+    return log, log.plan, log.left
 
 
 def _table(report: Report) -> list[str]:
@@ -74,7 +100,7 @@ def _share(node: NodeShare) -> str:
     return f"node      {node.node_id or 'unknown'} on {node.port}: {node.receipts:,} receipts{dropped}"
 
 
-def _summary(report: Report) -> list[str]:
+def _summary(report: Report, logged: dict[str, Any] | None) -> list[str]:
     tally = report.tally
     rejected = ", ".join(f"{count:,} {reason}" for reason, count in tally.rejected.items()) or "none"
     counts = f"{tally.receipts:,} of {report.jobs:,} receipts, {report.rows_exact:,} of {report.rows:,} rows exact"
@@ -86,5 +112,7 @@ def _summary(report: Report) -> list[str]:
         f"rejected  {rejected}; {tally.retries:,} retries",
         f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received in {report.seconds:.2f} s",
         *([f"energy    {report.energy.describe('row', report.rows_exact)}"] if report.energy else []),
+        *([f"resumed   {report.rows_resumed:,} rows came from the old log"] if report.rows_resumed else []),
+        *log_line(logged),
         f"{report.verdict.upper()}: {counts}, model {report.model}, on {report.answerer}",
     ]

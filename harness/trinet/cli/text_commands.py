@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TextIO
 
+from trinet.cli.log_options import add_challenge_option, log_line
 from trinet.cli.model_options import add_model_options
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
 from trinet.cli.text import printable, warn
@@ -14,9 +15,9 @@ from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
 from trinet.inference.text_work import TextWork
 from trinet.report import EXIT_STATUS
 from trinet.text_run import Outcome, carry_out
+from trinet.witness import Witness
 
 RETRIES = 3
-LONGEST_CHALLENGE = 64
 
 
 def add_text_options(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +26,7 @@ def add_text_options(parser: argparse.ArgumentParser) -> None:
     add_connection_options(parser, RETRIES)
     add("--protocol", type=str.lower, choices=PROTOCOLS, help="(default: the fastest that the node has)")
     add("--matmul", type=str.lower, choices=MATMULS, help="the CPU's routine, which changes only the speed")
-    add("--challenge", type=_challenge, metavar="HEX", help="the value that binds the run (default: fresh)")
+    add_challenge_option(parser)
     add_json_option(parser)
     parser.epilog = "--port also takes cpu, which uses no node."
 
@@ -34,8 +35,10 @@ def host_matmul(args: argparse.Namespace) -> Matmul:
     return MATMULS.get(args.matmul, FLOAT64)
 
 
-def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object]) -> Outcome:
-    return carry_out(work, connection_from(args, args.protocol), MATMULS.get(args.matmul, FLOAT32))
+def on_chosen_port(
+    args: argparse.Namespace, work: Callable[[Engine], object], witness: Witness | None = None
+) -> Outcome:
+    return carry_out(work, connection_from(args, args.protocol), MATMULS.get(args.matmul, FLOAT32), witness)
 
 
 def conclude(
@@ -58,17 +61,8 @@ def conclude(
             f"checks    {tally.receipts:,} receipts, {probes:,} conformance probes, {tally.retries:,} retries",
             f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
             *([f"energy    {outcome.energy.describe('token', tokens)}"] if outcome.energy else []),
+            *log_line(figures.get("log")),
             f"{verdict}: {result} in {outcome.seconds:.2f} s, model {model.name}, on {outcome.answerer}",
         ]
         print(*map(printable, lines), sep="\n", file=file)
     return EXIT_STATUS[outcome.verdict]
-
-
-def _challenge(text: str) -> bytes:
-    try:
-        challenge = bytes.fromhex(text.strip().lower().removeprefix("0x"))
-    except ValueError:
-        challenge = b""
-    if not 1 <= len(challenge) <= LONGEST_CHALLENGE:
-        raise argparse.ArgumentTypeError(f"{text!r} is not 1 to {LONGEST_CHALLENGE} bytes in hex")
-    return challenge

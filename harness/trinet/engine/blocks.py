@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from trinet.engine.pages import Page
 from trinet.engine.work import Work, row_name
+from trinet.evidence import BlockEvidence
 from trinet.link.bursts_v2 import BurstV2, Requester
 from trinet.wire import v2
 from trinet.wire.common import TAG_SIZE, Answers, Op
@@ -56,8 +57,18 @@ class Blocks(BurstV2):
     is_work = is_progress = True
 
     def __init__(
-        self, requester: Requester, work: Work, vector: int, page: Page, page_start: int, first_row: int, size: int
+        self,
+        requester: Requester,
+        work: Work,
+        vector: int,
+        page: Page,
+        page_start: int,
+        first_row: int,
+        size: int,
+        stamps: bytes,
     ) -> None:
+        """`stamps` are from before the vector was sent."""
+        self._stamps = stamps
         self._work, self._vector, self._page, self._size = work, vector, page, size
         self._rows, self._stack_row = slice(first_row, None), page_start + first_row
         rows = len(page.trits)
@@ -100,6 +111,13 @@ class Blocks(BurstV2):
         self._work.sums[cells] += results * good
         self._work.counted[cells] += good
         self._work.settled += len(accepted)
+
+    def evidence(self, answers: Answers, count: int) -> BlockEvidence:
+        first, rows = self.sent[0].header, sum(request.header.rows for request in self.sent[:count])
+        place = self._vector, self._stack_row, rows, self._size
+        return BlockEvidence(
+            *place, self.epoch, first.nonce, first.address, self._stamps, answers.tag[:count].tobytes()
+        )
 
     def _name(self, row: int) -> str:
         return row_name(self._work.stack, self._stack_row + row)

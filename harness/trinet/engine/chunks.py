@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from trinet.engine.node import NodeEngine
 from trinet.engine.work import Stack, Work, row_name
+from trinet.evidence import ChunkEvidence
 from trinet.link.burst import Burst
 from trinet.link.bursts_v1 import BurstV1, Probes
 from trinet.trits import Bytes, Integers, Trits
@@ -58,7 +59,11 @@ class ChunkJobs(BurstV1):
             cells, terms = cells[accepted], terms[accepted]
         np.add.at(work.sums.ravel(), cells.ravel(), terms.ravel())
         np.add.at(work.counted.ravel(), cells.ravel(), np.int32(1))
+        self._first_job = work.settled
         work.settled += count
+
+    def evidence(self, answers: Answers, count: int) -> ChunkEvidence:
+        return ChunkEvidence(self.op, self._first_job, answers.nonce[:count].tobytes(), answers.tag[:count].tobytes())
 
 
 class ChunkEngine(NodeEngine):

@@ -34,12 +34,24 @@ class Freivalds:
         for row in range(0, rows, step):
             projection += self._secrets[row : row + step].T.astype(float) @ weights[row : row + step].astype(float)
         self._projection = projection.T.astype(np.int64)
+        self._largest_projection = int(np.abs(projection).max())
 
-    def accepts(self, vectors: Integers, results: NDArray[np.int64]) -> bool:
+    def accepts(self, vectors: Integers, results: Integers) -> bool:
         """Whether `results` is `vectors @ weights.T`."""
         if max(int(vectors.max()), -int(vectors.min())) > self._largest_operand:
             raise ValueError(f"an operand is outside ±{self._largest_operand}")
         # No right result is larger, and a larger one could wrap the sums below.
-        if max(int(results.max()), -int(results.min())) > self._largest_result:
+        if (peak := max(int(results.max()), -int(results.min()))) > self._largest_result:
             return False
-        return bool((results @ self._secrets == vectors.astype(np.int64) @ self._projection).all())
+        claimed = _product(results, self._secrets, peak << SECRET_BITS)
+        due = _product(vectors, self._projection, self._largest_operand * self._largest_projection)
+        return bool((claimed == due).all())
+
+
+def _product(left: Integers, right: NDArray[np.int64], largest_term: int) -> NDArray[np.int64]:
+    """`left @ right`. BLAS is several times faster on a batch, and is used where float64 holds every sum exactly."""
+    if left.ndim == 1 or largest_term * len(right) > 1 << 53:
+        return left.astype(np.int64, copy=False) @ right
+    factors, step = right.astype(float), max(1, _TILE // len(right))
+    tiles = [left[row : row + step].astype(float) @ factors for row in range(0, len(left), step)]
+    return np.concatenate(tiles).astype(np.int64)

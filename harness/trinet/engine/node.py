@@ -11,14 +11,16 @@ from trinet.engine.sweep import Sweep, Sweeper
 from trinet.engine.work import Stack, Work
 from trinet.errors import CheckError, LinkError
 from trinet.link.burst import Burst
-from trinet.link.conditions import CONDITIONS
+from trinet.link.conditions import CONDITIONS, Judgement
 from trinet.link.session import Session
 from trinet.matrix import Matrix
 from trinet.trits import Integers
+from trinet.witness import Witness
 
 
 class NodeEngine(Sweeper):
     check = "every result recomputed"
+    witness: Witness | None = None
 
     def __init__(self, session: Session) -> None:
         self.session, self.tally, self.answerer = session, session.tally, session.link.answerer
@@ -61,9 +63,18 @@ class NodeEngine(Sweeper):
             if last:
                 yield self._probe()
 
-        for _ in self.session.carry(plan):
+        for judgement in self.session.carry(plan):
             if open_works:
+                self._testify(open_works[0], judgement)
                 yield open_works.popleft() if open_works[0].finished else open_works[0]
+
+    def _testify(self, work: Work, judgement: Judgement) -> None:
+        """Pass on a burst's receipts, up to the first that failed."""
+        if self.witness:
+            flaws = judgement.flaws
+            count = int(flaws.nonzero()[0][0]) if flaws.any() else len(flaws)
+            if count and (evidence := judgement.burst.evidence(judgement.answers, count)):
+                self.witness.settled(work, evidence)
 
     def count_sweep(self, sweep: Sweep) -> int:
         return sum(self.count_jobs((piece.matrix,), len(piece.vectors), sweep.digits) for piece in sweep.pieces)

@@ -22,6 +22,14 @@ def row_words(stack: Stack) -> int:
     return -(-stack[0].columns // v2.WORD_TRITS)
 
 
+def vector_writes(digits: Trits) -> list[tuple[int, bytes]]:
+    """The address and the data of each VECTOR request that sends one vector's digits."""
+    planes = np.zeros((v2.DIGITS, digits.shape[1]), np.int8)
+    planes[: len(digits)] = digits
+    packed, step = pack_fives(cut(planes, v2.WORD_TRITS)).swapaxes(0, 1), v2.MAX_DATA // v2.VECTOR_WORD_BYTES
+    return [(first, packed[first : first + step].tobytes()) for first in range(0, len(packed), step)]
+
+
 @dataclass
 class Page:
     """Rows that lie together on the node. Offsets are in words from `address`."""

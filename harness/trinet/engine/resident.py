@@ -2,24 +2,21 @@
 
 from collections.abc import Generator, Iterator
 
-import numpy as np
-
 from trinet.engine.blocks import SURVEY_WORDS, Blocks, Loads, Survey
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.engine.node import NodeEngine
-from trinet.engine.pages import Memory, Page, PageKey, row_words
+from trinet.engine.pages import Memory, Page, PageKey, row_words, vector_writes
 from trinet.engine.work import Stack, Work, height
 from trinet.errors import InputError
 from trinet.link.burst import Burst
 from trinet.link.bursts_v2 import BurstV2, Requester
 from trinet.link.session import Session
-from trinet.trits import Trits, cut, pack_fives
+from trinet.trits import Trits
 from trinet.wire import v2
 from trinet.wire.common import Op
 
 LOAD_WORDS = v2.MAX_DATA // v2.WORD_BYTES
 LOADS_A_BURST = 16
-VECTOR_WORDS_A_REQUEST = v2.MAX_DATA // v2.VECTOR_WORD_BYTES
 MIN_BLOCK_ROWS = 32
 
 
@@ -84,9 +81,10 @@ class ResidentEngine(NodeEngine):
                 first_vector, block = divmod(skipped, self._blocks(key))
                 page.uses += len(work.vectors) - first_vector
                 for vector in range(first_vector, len(work.vectors)):
+                    stamps = self._requester.stamps
                     yield _send_vector(self._requester, work.digits[vector])
                     yield Blocks(
-                        self._requester, work, vector, page, key[1], block * self._block_rows, self._block_rows
+                        self._requester, work, vector, page, key[1], block * self._block_rows, self._block_rows, stamps
                     )
                     block = 0
             skipped = max(0, skipped - jobs)
@@ -113,11 +111,4 @@ class ResidentEngine(NodeEngine):
 
 
 def _send_vector(requester: Requester, digits: Trits) -> Burst:
-    planes = np.zeros((v2.DIGITS, digits.shape[1]), np.int8)
-    planes[: len(digits)] = digits
-    packed = pack_fives(cut(planes, v2.WORD_TRITS)).swapaxes(0, 1)
-    requests = (
-        requester.request(Op.VECTOR, first, packed[first : first + VECTOR_WORDS_A_REQUEST].tobytes())
-        for first in range(0, len(packed), VECTOR_WORDS_A_REQUEST)
-    )
-    return BurstV2(requester.epoch, requests)
+    return BurstV2(requester.epoch, (requester.request(Op.VECTOR, *write) for write in vector_writes(digits)))

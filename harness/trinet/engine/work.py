@@ -28,13 +28,18 @@ def stacked_trits(stack: Stack, start: int, stop: int) -> Trits:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def row_name(stack: Stack, row: int) -> str:
+def locate_row(stack: Stack, row: int) -> tuple[Matrix, int, int]:
+    """The matrix, the row in the whole of it and the plane, for one row of a stack."""
     for matrix in stack:
         if row < matrix.rows * matrix.planes:
             break
         row -= matrix.rows * matrix.planes
-    plane = f" plane {row % matrix.planes}" if matrix.planes > 1 else ""
-    return f"{matrix.name} row {matrix.first_row + row // matrix.planes}{plane}"
+    return matrix, matrix.first_row + row // matrix.planes, row % matrix.planes
+
+
+def row_name(stack: Stack, row: int) -> str:
+    matrix, row, plane = locate_row(stack, row)
+    return f"{matrix.name} row {row}" + (f" plane {plane}" if matrix.planes > 1 else "")
 
 
 class Work:

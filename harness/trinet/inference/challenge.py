@@ -4,6 +4,9 @@ import hashlib
 import secrets
 
 CHALLENGE_BYTES = 32
+LONGEST_CHALLENGE = 64
+# JSON readers that hold numbers as doubles keep a seed of this size whole.
+DERIVED_SEED_BYTES = 6
 
 
 def new_challenge() -> bytes:
@@ -13,3 +16,7 @@ def new_challenge() -> bytes:
 def derive(challenge: bytes, purpose: str, index: int, size: int) -> bytes:
     """`size` bytes that the challenge alone decides, unrelated to those of any other purpose or index."""
     return hashlib.shake_256(f"trinet {purpose} {index}\n".encode() + challenge).digest(size)
+
+
+def derived_seed(challenge: bytes, purpose: str) -> int:
+    return int.from_bytes(derive(challenge, purpose, 0, DERIVED_SEED_BYTES), "big")

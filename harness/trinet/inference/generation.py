@@ -7,7 +7,8 @@ from typing import Any, Literal
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT64, Matmul
 from trinet.errors import InputError
-from trinet.inference.challenge import derive
+from trinet.inference.challenge import derived_seed
+from trinet.inference.decoder import Logits
 from trinet.inference.parallel import threads_for
 from trinet.inference.prompt import prompt_tokens
 from trinet.inference.sampler import Sampler
@@ -15,8 +16,13 @@ from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
 
 DEFAULT_TOKENS = 64
-# JSON readers that hold numbers as doubles keep a seed of this size whole.
-DERIVED_SEED_BYTES = 6
+PROMPT_PIECE = 256
+"""The positions of a prompt that go in one batch, which bounds the results that are held at once."""
+SEED_PURPOSE = "sampling seed"
+
+
+def template_sha256(template: str | None) -> str | None:
+    return hashlib.sha256(template.encode(errors="replace")).hexdigest() if template else None
 
 
 class Generation(TextWork):
@@ -36,15 +42,15 @@ class Generation(TextWork):
     ) -> None:
         super().__init__(model, challenge, matmul)
         if seed is None:
-            seed = int.from_bytes(derive(self.challenge, "sampling seed", 0, DERIVED_SEED_BYTES), "big")
+            seed = derived_seed(self.challenge, SEED_PURPOSE)
         self.sampler = Sampler(float(temperature), seed)
         self.prompt_tokens = prompt_tokens(model, prompt, chat)
         # The last new token is never fed back, so it takes no position.
         room = model.context - len(self.prompt_tokens) + 1
         if not 1 <= max_tokens <= room:
             raise InputError(f"{max_tokens:,} tokens asked for; after this prompt the context holds 1 to {room:,}")
-        self.max_tokens = max_tokens
-        self.chat_template = model.chat_template if chat else None
+        self.prompt, self.max_tokens = prompt, max_tokens
+        self.chat_template_sha256 = template_sha256(model.chat_template if chat else None)
         self.tokens: list[int] = []
         """The new tokens, without the stop token."""
         self.ended_by: Literal["stop token", "length"] | None = None
@@ -60,23 +66,29 @@ class Generation(TextWork):
             self._pieces.append(piece)
             yield piece
 
+    def choose(self, logits: Logits) -> int:
+        """Take the next token from its logits. The auditor calls this too, with logits of its own."""
+        self._logits_hash.update(logits.data)
+        token = self.sampler.choose(logits, len(self.tokens))
+        if token in self.model.stop_tokens:
+            self.ended_by = "stop token"
+        else:
+            self.tokens.append(token)
+            self.ended_by = "length" if len(self.tokens) == self.max_tokens else None
+        return token
+
     def _choose_tokens(self, engine: Engine) -> Iterator[int]:
         decoder, unseen = self._start(engine), self.prompt_tokens
-        for step in range(self.max_tokens):
+        while self.ended_by is None:
             with threads_for(self.model.shape):
-                logits = decoder.logits(decoder.advance(unseen)[-1:])[0]
-            self._logits_hash.update(logits.data)
-            token = self.sampler.choose(logits, step)
-            if token in self.model.stop_tokens:
-                self.ended_by = "stop token"
-                return
-            self.tokens.append(token)
-            yield token
-            unseen = [token]
-        self.ended_by = "length"
+                for start in range(0, len(unseen), PROMPT_PIECE):
+                    hidden = decoder.advance(piece := unseen[start : start + PROMPT_PIECE])
+                    self.witness.advanced(piece)
+                unseen = [self.choose(decoder.logits(hidden[-1:])[0])]
+            if unseen[0] not in self.model.stop_tokens:
+                yield unseen[0]
 
     def _claims(self) -> dict[str, Any]:
-        template = self.chat_template
         return {
             "text": self.text,
             "tokens": list(self.tokens),
@@ -86,5 +98,5 @@ class Generation(TextWork):
             "stop_tokens": list(self.model.stop_tokens),
             "temperature": self.sampler.temperature,
             "seed": self.sampler.seed,
-            "chat_template_sha256": hashlib.sha256(template.encode(errors="replace")).hexdigest() if template else None,
+            "chat_template_sha256": self.chat_template_sha256,
         }

@@ -13,6 +13,7 @@ from trinet.inference.decoder import Decoder
 from trinet.inference.tables import tables
 from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT, json_sha256
+from trinet.witness import Witness
 
 
 class TextWork(ABC):
@@ -21,6 +22,7 @@ class TextWork(ABC):
     def __init__(self, model: Model, challenge: bytes | None, matmul: Matmul) -> None:
         self.model = model
         self.challenge = new_challenge() if challenge is None else challenge
+        self.witness = Witness()
         self._matmul = matmul
         self._logits_hash = hashlib.sha256()
         self._probed: ProbedEngine | None = None
@@ -57,4 +59,4 @@ class TextWork(ABC):
         if self._probed:
             raise RuntimeError("this work has run already; a new run needs a new object and a fresh challenge")
         self._probed = ProbedEngine(engine, self.challenge)
-        return Decoder(self.model.network, self._probed, self._matmul)
+        return Decoder(self.model.network, self.witness.watch(self._probed), self._matmul)

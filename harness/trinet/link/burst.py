@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.evidence import Evidence
 from trinet.wire.common import Answers, Status
 
 
@@ -52,6 +53,10 @@ class Burst(ABC):
     def mismatch(self, answers: Answers, index: int) -> str:
         """How one wrong result differs from the right one."""
         return "its result is not the expected one"
+
+    def evidence(self, answers: Answers, count: int) -> Evidence | None:
+        """What a log keeps of the first `count` receipts, once they are credited. Only jobs have any."""
+        return None
 
     def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:  # noqa: B027
         """The first `len(accepted)` requests are settled: use the answers that were accepted."""

@@ -30,6 +30,10 @@ class Requester:
         self.last_nonce = info.last_nonce + (1 << 24) + secrets.randbits(32)
         self._weights_stamp, self._vector_stamp = info.weights_stamp, info.vector_stamp
 
+    @property
+    def stamps(self) -> bytes:
+        return v2.STAMPS.pack(self._weights_stamp, self._vector_stamp)
+
     def request(
         self, op: Op, address: int = 0, data: bytes = b"", words: int = 0, rows: int = 0, width: int = 0
     ) -> Request:
@@ -40,7 +44,7 @@ class Requester:
             self._weights_stamp = v2.stamped(self._weights_stamp, frame[len(MAGIC) :])
         elif op == Op.VECTOR:
             self._vector_stamp = v2.stamped(self._vector_stamp, frame[len(MAGIC) :])
-        return Request(header, frame, v2.STAMPS.pack(self._weights_stamp, self._vector_stamp))
+        return Request(header, frame, self.stamps)
 
 
 class BurstV2(Burst):

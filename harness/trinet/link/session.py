@@ -1,19 +1,20 @@
 """A conversation with one node: who it is, its key, and what happens when an answer fails."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from trinet.errors import InputError
+from trinet.evidence import LinkWitness
 from trinet.keys import node_name
 from trinet.link.base import Link, LinkLostError
 from trinet.link.breaks import HOLE, Break, diagnose, failure_of, in_step, signed_wrong_after
 from trinet.link.burst import Burst
 from trinet.link.bursts_v1 import Probes, SetKey
 from trinet.link.bursts_v2 import InfoQuestion
-from trinet.link.conditions import Flaw, Judgement, Signer, judge
+from trinet.link.conditions import CONDITIONS, Flaw, Judgement, Signer, judge
 from trinet.link.greeting import WHERE, greet
 from trinet.link.nonces import Nonces
 from trinet.link.window import Limits, Window
@@ -25,6 +26,7 @@ DEFAULT_TIMEOUT = 3.0
 SLOW_NODE_FACTOR = 20
 PROBES_BEFORE_KEY = 64
 MAX_UNSIGNED_REJECTIONS = 1000
+WITNESSED_REJECTIONS = 100
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Session:
         """Why a fleet stopped using this node."""
         self.info: v2.Info | None = None
         """From the latest greeting, if it asked and the node speaks version 2."""
+        self.witness: LinkWitness | None = None
         self._timeout = policy.timeout or DEFAULT_TIMEOUT
         self._window: Window | None = None
         self._attempts = 0
@@ -97,7 +100,7 @@ class Session:
                     broken = diagnose(window, judgement, settled)
             rejected = np.flatnonzero(flaws[:settled]).tolist()
             for index in rejected:
-                self.tally.reject(judgement.reason(index), partial(failure_of, judgement, index))
+                self._reject(judgement.reason(index), partial(failure_of, judgement, index))
             if rejected and not burst.is_work:
                 raise Break(failure_of(judgement, rejected[0])).error()
         accepted = flaws[:settled] == 0
@@ -107,7 +110,7 @@ class Session:
             self._attempts, self._stuck_since = 0, None
         if broken:
             for failure in signed_wrong_after(window, self.link.leftovers(), settled, judgement.signer):
-                self._reject(failure)
+                self._reject(failure.reason, partial(replace, failure))
                 broken.final = True
         return broken
 
@@ -132,13 +135,17 @@ class Session:
                 raise self._give_up(broken.failure)
             self._attempts, self._stuck_since = self._attempts + 1, None
         self.tally.retries += 1
+        if self.witness:
+            self.witness.troubled(self.node_id, broken.failure, "retried")
 
     def _give_up(self, failure: Failure) -> Exception:
-        self._reject(failure)
+        self._reject(failure.reason, lambda: failure)
         return Break(failure).error()
 
-    def _reject(self, failure: Failure) -> None:
-        self.tally.reject(failure.reason, lambda: failure)
+    def _reject(self, reason: str, describe: Callable[[], Failure]) -> None:
+        self.tally.reject(reason, describe)
+        if self.witness and self.tally.rejected[reason] <= WITNESSED_REJECTIONS:
+            self.witness.troubled(self.node_id, describe(), "rejected" if reason in CONDITIONS else "lost")
 
     def _new_window(self) -> Window:
         limits = self.policy.limits
@@ -164,6 +171,8 @@ class Session:
             return self._identify(may_set_key=False)
         signer = self._signer_for(node_id)
         self._require(judge(question, raw, signer))
+        if self.witness and self.signer is None:
+            self.witness.joined(node_id, self.link.name, self.link.answerer)
         self.signer = signer
         self.info = v2.Info.unpack(answer.body.tobytes()) if isinstance(question, InfoQuestion) else None
         window = self._new_window()

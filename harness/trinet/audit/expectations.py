@@ -1,0 +1,95 @@
+"""What the auditor knows from outside the log: its own model, and whatever it was promised."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from trinet.audit.finding import require
+from trinet.audit.records import Generate, Header
+from trinet.audit.replay import Replay
+from trinet.audit.run_replay import RunReplay
+from trinet.audit.signing import PublicKey
+from trinet.errors import InputError
+from trinet.inference.generation import template_sha256
+from trinet.inference.prompt import prompt_tokens
+from trinet.inference.tables import tables
+from trinet.model.types import Model
+from trinet.numeric_contract import CONTRACT
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """A log that differs from one of these fails. One that is left out is listed as unchecked."""
+
+    public_key: PublicKey | None = None
+    root: bytes | None = None
+    challenge: bytes | None = None
+    prompt: str | None = None
+    plan: Mapping[str, Any] = field(default_factory=dict)
+    """Any of `matrices`, `layers`, `act`, `vectors`, `tokens`, `temperature`, `seed` and `chat`."""
+
+    def require_signer(self, signer: PublicKey | None) -> None:
+        require(self.public_key in (None, signer), f"the signer is {signer}, not {self.public_key}")
+
+    def require_root(self, root: bytes | None) -> None:
+        require(self.root in (None, root), f"the root is {root.hex() if root else 'missing'}, not the expected one")
+
+    def require_challenge(self, challenge: bytes) -> None:
+        require(self.challenge in (None, challenge), f"the challenge is {challenge.hex()}, not the expected one")
+
+    def require_work(self, replay: Replay, model: Model) -> None:
+        if self.challenge is not None and replay.seeded:
+            require(replay.seed_from_challenge, "the seed does not come from the challenge, so the work may be old")
+        stated = dict(self.plan)
+        if self.prompt is not None:
+            stated["prompt"] = prompt_tokens(model, self.prompt) if isinstance(replay, RunReplay) else self.prompt
+        if "layers" in stated and stated["layers"] is None:
+            stated["layers"] = range(model.shape.layers)
+        facts: dict[str, Any] = ({} if isinstance(replay, RunReplay) else {"chat": False}) | replay.facts
+        for name, value in stated.items():
+            require(name in facts, f"the expected plan has {name}, and this work has none")
+            same = set(value) == set(facts[name]) if name in ("matrices", "layers") else value == facts[name]
+            require(same, f"the log has {name} {facts[name]!r:.200}, not {value!r:.200}")
+
+    def unchecked_signature(self) -> Iterator[str]:
+        if self.public_key is None:
+            yield "public key: none was stated, so anyone may have signed this log"
+        if self.root is None:
+            yield "root: none was stated, so this may not be the log that was published"
+
+    def unchecked(self, replay: Replay | None) -> Iterator[str]:
+        yield from self.unchecked_signature()
+        if self.challenge is None:
+            yield "challenge: none was stated, so the work may be old"
+        if replay is None:
+            return
+        if "prompt" in replay.facts and self.prompt is None:
+            yield "prompt: none was stated, so it is the operator's choice"
+        settled = {"prompt", *self.plan, *(["seed"] if replay.seed_from_challenge or not replay.seeded else [])}
+        if free := [name for name in replay.facts if name not in settled]:
+            yield f"plan: the operator chose {', '.join(free)}"
+        if staleness := replay.staleness():
+            yield f"freshness: {staleness}"
+
+
+def require_commitments(header: Header, model: Model) -> None:
+    """Other arithmetic is a finding. Another model is only the wrong input, and raises `InputError`."""
+    require(header.contract_sha256 == CONTRACT.sha256, f"the numeric contract {header.contract_sha256} is not ours")
+    require(header.tables_sha256 == tables().sha256, f"the tables {header.tables_sha256} are not the contract's")
+    if header.weights_sha256 != model.network.sha256:
+        planes = f" on {header.planes} planes" if header.planes > 1 else ""
+        raise InputError(
+            f"this log needs the model with sha256 {header.model_sha256}{planes} (weights {header.weights_sha256}), "
+            f"and {model.name} has other weights; give it with --model"
+        )
+    if not isinstance(plan := header.plan, Generate):
+        return
+    if plan.tokenizer_sha256 != model.tokenizer.sha256:
+        raise InputError(f"this log needs the tokenizer with sha256 {plan.tokenizer_sha256}; give it with --tokenizer")
+    if plan.chat_template_sha256 not in (None, template_sha256(model.chat_template)):
+        raise InputError(f"this log needs a model whose chat template has sha256 {plan.chat_template_sha256}")
+    if (plan.start_token, tuple(plan.stop_tokens)) != (model.start_token, model.stop_tokens):
+        raise InputError(
+            f"this log has the start token {plan.start_token} and the stop tokens {plan.stop_tokens!s:.80}, "
+            "which are not the model's; accept them with --start-token and --stop-token"
+        )

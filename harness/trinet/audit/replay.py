@@ -1,0 +1,48 @@
+"""What the auditor needs from each kind of work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from trinet.audit.ledger import Ledger, RowCounts
+from trinet.audit.products import ProductCheck
+from trinet.audit.records import End, Position, Product, Receipts
+from trinet.audit.tags import TagCheck
+from trinet.matrix import Matrix
+
+
+class Replay(ABC):
+    """Goes through a log's work again, with its results in place of a node. Methods raise `Finding`."""
+
+    ledger: Ledger
+    planned: int
+    """The vectors that each row is due, at most."""
+    facts: dict[str, Any]
+    """The plan, under the names by which an auditor can state it."""
+    seeded: bool
+    """Whether the seed makes any difference."""
+    seed_from_challenge: bool
+
+    def __init__(self, matrices: Sequence[Matrix], products: ProductCheck, tags: TagCheck | None) -> None:
+        self.matrices, self._products, self._tags = matrices, products, tags
+        self.checked = RowCounts(matrices)
+
+    @abstractmethod
+    def add_receipts(self, index: int, receipts: Receipts) -> None: ...
+
+    @abstractmethod
+    def add_results(self, index: int, record: Product | Position) -> None: ...
+
+    def flush(self) -> None:  # noqa: B027
+        """Check whatever has been held back for a batch."""
+
+    @abstractmethod
+    def require_whole(self, end: End) -> None:
+        """The operator says that the work passed."""
+
+    @abstractmethod
+    def staleness(self) -> str | None:
+        """Why this work could be older than its challenge, even with a seed that is drawn from it."""
+
+    @abstractmethod
+    def coverage(self) -> dict[str, Any]: ...

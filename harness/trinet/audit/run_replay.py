@@ -1,0 +1,90 @@
+"""The audit of a run. It holds one count a row and one piece of work a node, however long the log is."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from trinet.audit.finding import Finding, require
+from trinet.audit.ledger import Ledger
+from trinet.audit.products import ProductCheck
+from trinet.audit.records import End, Position, Product, Receipts, Run, Span, unpack_results
+from trinet.audit.replay import Replay
+from trinet.audit.tags import TagCheck
+from trinet.engine.sweep import Piece, Sweep
+from trinet.inference.challenge import derived_seed
+from trinet.model.types import Model
+from trinet.plan import SEED_PURPOSE, Plan
+from trinet.trits import Integers
+
+FIXED_CONFORMANCE_VECTORS = 2
+
+
+class RunReplay(Replay):
+    def __init__(self, run: Run, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None) -> None:
+        require(len(run.tokens) <= model.context, "the prompt is longer than the model's context")
+        self.plan = plan = Plan(run.matrices, run.layers, run.act, run.vectors, int(run.seed), run.tokens)
+        model.shape.require_tokens("token", *run.tokens)
+        super().__init__(plan.select(model), products, tags)
+        self._model = model
+        self.ledger, self.planned = Ledger(self.matrices, plan.digits, by_vector=False), plan.vectors
+        self.facts = {"matrices": run.matrices, "layers": run.layers, "seed": plan.seed}
+        self.facts |= {"prompt": run.tokens} if run.tokens else {"act": plan.act, "vectors": plan.vectors}
+        self.seeded = not run.tokens and (plan.act != "conformance" or plan.vectors > FIXED_CONFORMANCE_VECTORS)
+        self.seed_from_challenge = plan.seed == derived_seed(challenge, SEED_PURPOSE)
+        self._awaited: dict[int, Span] = {}
+        """Each node's work that has all its receipts, and whose results must come next."""
+        self._vectors: dict[int, tuple[Span, Integers]] = {}
+
+    def add_receipts(self, index: int, receipts: Receipts) -> None:
+        span = receipts.span
+        require(len(span.parts) == 1 and span.vectors.stop <= self.planned, "this work is not in the plan")
+        require(span.node not in self._awaited, "the results of the work before this are missing")
+        if self.ledger.add(receipts):
+            self._awaited[span.node] = span
+        if self._tags:
+            self._tags.check(index, receipts, self.ledger.stack(span), self._vectors_of(span), self.plan.digits)
+
+    def add_results(self, index: int, record: Product | Position) -> None:
+        if not isinstance(record, Product) or self._awaited.pop(record.span.node, None) != record.span:
+            raise Finding("these results do not follow their receipts: a record is missing, repeated or out of order")
+        span, (matrix,) = record.span, self.ledger.stack(record.span)
+        results = unpack_results(record.results, span.count * matrix.rows).reshape(span.count, -1)
+        self._products.check(matrix, self._vectors_of(span), results, span.first_vector, [index] * span.count)
+        self.checked.of(span.parts[0])[:] += span.count
+
+    def resume(self) -> None:
+        """Receipts whose results never came count for nothing."""
+        self.ledger.restart()
+        self.ledger.receipted.all[:] = self.checked.all
+        self._awaited.clear()
+
+    def left(self) -> list[Piece]:
+        pieces = []
+        for matrix in self.matrices:
+            counts = self.checked.by_matrix[matrix.name]
+            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), matrix.rows]):
+                if counts[start] < self.planned:
+                    pieces.append(Piece(matrix.part(start, stop), range(counts[start], self.planned)))
+        return pieces
+
+    def require_whole(self, end: End) -> None:
+        self.checked.require(self.planned, "result")
+        require(end.output is None, "a run has no text")
+
+    def staleness(self) -> str | None:
+        return None if self.seeded else "these vectors are the same for every challenge"
+
+    def coverage(self) -> dict[str, Any]:
+        return {"work": "run", **self.facts, "act": self.plan.act, "vectors": self.planned}
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        """A prompt's vectors cost a forward pass, which waits until the log has met every expectation."""
+        return self.plan.sweep(self._model)
+
+    def _vectors_of(self, span: Span) -> Integers:
+        if span.node not in self._vectors or self._vectors[span.node][0] != span:
+            self._vectors[span.node] = span, self._sweep.activations(self.ledger.stack(span)[0], span.vectors)
+        return self._vectors[span.node][1]

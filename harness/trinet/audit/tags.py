@@ -1,0 +1,112 @@
+"""Checks receipts' tags over messages rebuilt from the auditor's own weights, vectors and right answers."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from trinet.audit.finding import Finding, require
+from trinet.audit.records import Blocks, Chunks, Receipts
+from trinet.engine.pages import row_words, vector_writes
+from trinet.engine.work import Stack, height, locate_row, row_name, stacked_trits
+from trinet.errors import InputError
+from trinet.keys import node_name
+from trinet.trits import Integers, Trits, cut, pack_pairs, to_digits
+from trinet.wire import v1, v2
+from trinet.wire.common import MAGIC, Answers, Op, Status, sign_all
+
+Signed = tuple[list[bytes], Integers]
+"""Each receipt's message, and its first row of the stack."""
+
+
+def chunk_jobs(op: int, stack: Stack, planes: int) -> int:
+    """The version 1 jobs that multiply a stack by this many activation planes."""
+    groups = planes if op == Op.MAC32 else -(-planes // v1.PLANES)
+    return groups * height(stack) * -(-stack[0].columns // v1.CHUNK)
+
+
+class TagCheck:
+    def __init__(self, keys: Mapping[int, bytes]) -> None:
+        self._keys = keys
+        self.receipts = 0
+
+    def require_key(self, node: int) -> None:
+        if node not in self._keys:
+            raise InputError(f"node {node_name(node)} took part, and the key file has no key for it")
+
+    def check(self, index: int, receipts: Receipts, stack: Stack, vectors: Integers, digits: int) -> None:
+        """`vectors` are those of the receipts' span. The ledger has checked that the jobs lie within it."""
+        node = receipts.span.node
+        if isinstance(receipts, Blocks):
+            messages, rows = _block_messages(receipts, stack, vectors[receipts.vector], self._keys[node])
+        else:
+            messages, rows = _chunk_messages(receipts, stack, vectors, digits)
+        if (wrong := sign_all(messages, self._keys[node]) != np.frombuffer(receipts.tags, "<u8")).any():
+            at = int(rows[wrong.argmax()])
+            matrix, row, _ = locate_row(stack, at)
+            detail = f"the receipt for {row_name(stack, at)} does not verify under the key of node {node_name(node)}"
+            raise Finding(detail, index, matrix.name, row)
+        self.receipts += len(messages)
+
+
+def _chunk_messages(receipts: Chunks, stack: Stack, vectors: Integers, digits: int) -> Signed:
+    nonces = np.frombuffer(receipts.nonces, "<u4")
+    jobs, total, chunks = receipts.first_job + np.arange(len(nonces)), height(stack), -(-stack[0].columns // v1.CHUNK)
+    if Op(receipts.op) == Op.MAC32:
+        vector, row, digit, chunk = np.unravel_index(jobs, (len(vectors), total, digits, chunks))
+        w = _weights(stack, row, chunk)
+        x = _activations(vectors, digits, (vector * digits + digit)[:, None], chunk)
+        payloads, stored = np.column_stack([pack_pairs(w), pack_pairs(x[:, 0])]), None
+    else:
+        group, rest = np.divmod(jobs, total * chunks)
+        tile, rest = np.divmod(rest, total * v1.PLANE_WORDS)
+        row, word = np.divmod(rest, np.minimum(chunks - tile * v1.PLANE_WORDS, v1.PLANE_WORDS))
+        chunk, planes = tile * v1.PLANE_WORDS + word, group[:, None] * v1.PLANES + np.arange(v1.PLANES)
+        w, x = _weights(stack, row, chunk), _activations(vectors, digits, planes, chunk)
+        masks = (1 << (planes < len(vectors) * digits).sum(axis=1)) - 1
+        payloads = np.column_stack([pack_pairs(w), word, masks]).astype(np.uint8)
+        stored = pack_pairs(x).reshape(len(jobs), -1)
+    right = np.einsum("jt,jpt->jp", w, x).view(np.uint8)
+    # A message holds neither the framing, the status nor the tag.
+    unused = np.zeros(0, np.uint8)
+    nodes = np.full(len(jobs), receipts.span.node, np.uint32)
+    answers = Answers(unused.view(np.bool_), unused, nonces, nodes, unused.view(np.uint64), right)
+    return v1.messages(receipts.op, payloads, answers, stored), row
+
+
+def _weights(stack: Stack, rows: Integers, chunks: Integers) -> Trits:
+    first = int(rows.min())
+    return cut(stacked_trits(stack, first, int(rows.max()) + 1), v1.CHUNK)[rows - first, chunks]
+
+
+def _activations(vectors: Integers, digits: int, planes: Integers, chunks: Integers) -> Trits:
+    """Jobs by planes by trits. Planes past the last vector's are zero."""
+    first, stop = int(planes.min()) // digits, int(planes.max()) // digits + 1
+    used = np.zeros((stop - first, vectors.shape[1]), np.int16)
+    used[: len(vectors) - first] = vectors[first:stop]
+    table = cut(to_digits(used, digits).swapaxes(0, 1).reshape(-1, used.shape[1]), v1.CHUNK)
+    return table[planes - first * digits, chunks[:, None]]
+
+
+def _block_messages(receipts: Blocks, stack: Stack, vector: Integers, key: bytes) -> Signed:
+    node, epoch = receipts.span.node, int.from_bytes(receipts.epoch, "little")
+    words, width = row_words(stack), v2.width_for(int(np.abs(vector.astype(np.int64)).sum()))
+    writes = vector_writes(to_digits(vector, v2.DIGITS))
+    first_nonce, starts = int.from_bytes(receipts.first_nonce, "little"), range(0, receipts.rows, receipts.block_rows)
+    fits = len(writes) <= first_nonce <= 2**64 - len(starts) and receipts.address + receipts.rows * words <= 2**32
+    require(fits, "its nonces or addresses do not fit a request")
+
+    def tagged(header: v2.Header, data: bytes = b"") -> bytes:
+        return v2.request(header, data, node, epoch, key)[len(MAGIC) : v2.REQUEST_OVERHEAD]
+
+    weights_stamp, vector_stamp = v2.STAMPS.unpack(receipts.stamps)
+    for nonce, (address, data) in enumerate(writes, first_nonce - len(writes)):
+        vector_stamp = v2.stamped(vector_stamp, tagged(v2.Header(Op.VECTOR, nonce, len(data), address), data))
+    stamps, messages = v2.STAMPS.pack(weights_stamp, vector_stamp), []
+    trits = stacked_trits(stack, receipts.first_row, receipts.first_row + receipts.rows)
+    right = np.einsum("rc,c->r", trits, vector.astype(np.int32))
+    for nonce, start in enumerate(starts, first_nonce):
+        block = right[start : start + receipts.block_rows]
+        header = v2.Header(Op.MULTIPLY, nonce, 0, receipts.address + start * words, words, len(block), width)
+        body = v2.pack_results(block, width)
+        messages.append(v2.answer_message(node, epoch, tagged(header), stamps, Status.OK, body))
+    return messages, receipts.first_row + np.array(starts)

@@ -1,0 +1,160 @@
+"""The audit of a generated text: the forward pass again, many positions at once, on results that are checked first."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.audit.finding import Finding, require
+from trinet.audit.ledger import Ledger
+from trinet.audit.products import ProductCheck
+from trinet.audit.records import End, Generate, Output, Position, Product, Receipts, unpack_results
+from trinet.audit.replay import Replay
+from trinet.audit.tags import TagCheck
+from trinet.engine.base import Engine
+from trinet.inference.challenge import derived_seed
+from trinet.inference.decoder import Decoder, Logits
+from trinet.inference.generation import SEED_PURPOSE, Generation
+from trinet.inference.parallel import threads_for
+from trinet.matrix import Matrix
+from trinet.model.types import Model
+from trinet.numeric_contract import CONTRACT
+from trinet.trits import ACTIVATION_DIGITS, Integers
+
+BATCH_POSITIONS = 256
+BATCH_BYTES = 1 << 27
+FRESH_BITS = 40
+
+
+class TextReplay(Replay, Engine):
+    def __init__(
+        self, plan: Generate, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None
+    ) -> None:
+        super().__init__(model.matrices, products, tags)
+        chat, seed = plan.chat_template_sha256 is not None, int(plan.seed)
+        self.generation = Generation(
+            model, plan.prompt, plan.max_tokens, temperature=plan.temperature, seed=seed, chat=chat, challenge=challenge
+        )
+        self.ledger = Ledger(self.matrices, ACTIVATION_DIGITS, by_vector=True)
+        self.planned = len(self.generation.prompt_tokens) + plan.max_tokens - 1
+        self.facts = {"prompt": plan.prompt, "tokens": plan.max_tokens, "temperature": plan.temperature, "seed": seed}
+        self.facts |= {"chat": chat} if model.chat_template else {}
+        self.seeded, self.seed_from_challenge = plan.temperature > 0, seed == derived_seed(challenge, SEED_PURPOSE)
+        self._decoder = Decoder(model.network, self)
+        self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
+        self._batch: dict[int, Position] = {}
+        """Positions that wait to be checked, by their records' indices."""
+        self._receipts: defaultdict[str, list[tuple[int, Receipts]]] = defaultdict(list)
+        self._held_bytes = self._positions = self._receipted_positions = 0
+        self._surprise_bits = 0.0
+
+    @property
+    def text(self) -> str:
+        done = self.generation
+        return "".join(done.model.tokenizer.decode(done.tokens, done.prompt_tokens))
+
+    def add_receipts(self, index: int, receipts: Receipts) -> None:
+        require(receipts.span.first_vector == self._positions, "these receipts are not for the next position")
+        self.ledger.add(receipts)
+        self._receipted_positions = max(self._receipted_positions, receipts.span.vectors.stop)
+        if self._tags:
+            self._receipts[receipts.span.parts[0].matrix].append((index, receipts))
+            self._held_bytes += len(receipts.tags)
+
+    def add_results(self, index: int, record: Product | Position) -> None:
+        if not isinstance(record, Position) or len(record.results) != len(self.matrices):
+            raise Finding("it does not hold one position's results for every matrix")
+        self._positions += 1
+        if self.ledger.nodes:
+            self.ledger.receipted.require(self._positions, "receipt")
+        self._batch[index] = record
+        self._held_bytes += sum(map(len, record.results))
+        is_full = len(self._batch) >= BATCH_POSITIONS or self._held_bytes >= BATCH_BYTES
+        # Receipts are checked with their vectors, so a batch never ends inside a span.
+        if is_full and self._positions >= self._receipted_positions:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._batch:
+            return
+        generation, first = self.generation, self._decoder.position
+        prompt = generation.prompt_tokens
+        for index, record in self._batch.items():
+            if record.token >= generation.model.shape.vocabulary:
+                raise Finding(f"the token {record.token} is outside the vocabulary", index)
+        with threads_for(generation.model.shape):
+            hidden = self._decoder.advance([record.token for record in self._batch.values()])
+            logits = self._decoder.logit_rows(hidden[max(len(prompt) - 1 - first, 0) :])
+            for position, (index, record) in enumerate(self._batch.items(), first):
+                if generation.ended_by:
+                    raise Finding(f"the text goes on after it ended by its {generation.ended_by}", index)
+                due = prompt[position] if position < len(prompt) else generation.tokens[-1]
+                if record.token != due:
+                    raise Finding(f"position {position} has the token {record.token}, where {due} is due", index)
+                if position >= len(prompt) - 1:
+                    self._choose(next(logits))
+        self.checked.all[:] = self._decoder.position
+        self._batch, self._held_bytes = {}, 0
+
+    def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
+        products = []
+        for matrix in matrices:
+            results = self._results(matrix)
+            self._products.check(matrix, vectors, results, self._decoder.position, list(self._batch))
+            products.append(results.astype(np.int64))
+            for index, receipts in self._receipts.pop(matrix.name, []):
+                self._check_tags(index, receipts, matrices, vectors)
+        return products
+
+    def require_whole(self, end: End) -> None:
+        done = self.generation
+        require(self._receipted_positions <= self._positions, "there are receipts for a position that is missing")
+        if done.ended_by is None:
+            raise Finding(f"the text stops after {len(done.tokens):,} tokens, with no stop token")
+        derived = Output(done.tokens, self.text, done.ended_by, done.logits_sha256)
+        require(end.output == derived, "the stated text, tokens or logits are not those that the results give")
+
+    def staleness(self) -> str | None:
+        if not self.seeded:
+            return "greedy generation gives the same text for every challenge"
+        if self._surprise_bits < FRESH_BITS:
+            return f"another challenge gives this text with a chance of about 2^-{self._surprise_bits:.0f}"
+        return None
+
+    def coverage(self) -> dict[str, Any]:
+        done = self.generation
+        figures = {"positions": self._decoder.position, "new_tokens": done.tokens, "ended_by": done.ended_by}
+        return {"work": "generate", **self.facts, **figures, "text": self.text, "logits_sha256": done.logits_sha256}
+
+    def _results(self, matrix: Matrix) -> Integers:
+        at = self._order[matrix]
+        packed = [record.results[at] for record in self._batch.values()]
+        if set(map(len, packed)) == {2 * matrix.rows}:
+            return np.frombuffer(b"".join(packed), "<i2").reshape(len(packed), -1)
+        rows = []
+        for index, results in zip(self._batch, packed, strict=True):
+            try:
+                rows.append(unpack_results(results, matrix.rows))
+            except Finding as finding:
+                raise Finding(f"{matrix.name}: {finding}", index, matrix.name) from None
+        return np.stack(rows)
+
+    def _check_tags(self, index: int, receipts: Receipts, matrices: Sequence[Matrix], vectors: Integers) -> None:
+        span = receipts.span
+        if not {part.matrix for part in span.parts} <= {matrix.name for matrix in matrices}:
+            raise Finding("its matrices do not share an input", index)
+        start = span.first_vector - self._decoder.position
+        # Only an unfinished log has receipts past its last position.
+        if self._tags and start + span.count <= len(vectors):
+            self._tags.check(index, receipts, self.ledger.stack(span), vectors[start:][: span.count], ACTIVATION_DIGITS)
+
+    def _choose(self, logits: Logits) -> None:
+        token = self.generation.choose(logits)
+        if self.seeded:
+            # An estimate, which only words the verdict's note on freshness.
+            scale = self.generation.sampler.temperature * (1 << CONTRACT.logit_fraction_bits)
+            scaled = (logits - float(logits.max())) / scale
+            self._surprise_bits += (math.log(np.exp(scaled).sum()) - scaled[token]) / math.log(2)

@@ -1,0 +1,81 @@
+"""`trinet audit`."""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from trinet.audit.auditor import audit_log
+from trinet.audit.expectations import Expectations
+from trinet.audit.signing import PublicKey
+from trinet.audit.verdict import Verdict
+from trinet.cli.log_options import add_challenge_option, hex_bytes
+from trinet.cli.model_options import add_model_options, model_from
+from trinet.cli.options import add_json_option, whole_number
+from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
+from trinet.cli.text import printable, show
+from trinet.keys import read_keys
+from trinet.report import EXIT_STATUS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("log", type=Path, metavar="LOG", help="a file that `run` or `generate` wrote with --log")
+    add_model_options(parser)
+    add("--stop-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
+    add("--keys", metavar="FILE", help="the nodes' key file, to check the receipts too")
+    depth = parser.add_mutually_exclusive_group().add_argument
+    depth("--sample", type=whole_number(0), default=0, metavar="N", help="also recompute N random products")
+    depth("--full", action="store_true", help="also recompute every product")
+    add_signer_options(parser)
+    add_challenge_option(parser, "the challenge that you gave the operator")
+    add_plan_options(parser, "the plan or prompt that you expect of a run or a text; none has a default here")
+    add = parser.add_argument_group("what else you expect of a text", argument_default=argparse.SUPPRESS).add_argument
+    add("--tokens", type=whole_number(1), metavar="N", help="the most new tokens that were asked for")
+    add("--temperature", type=float, metavar="T")
+    add("--chat", action="store_true", help="the model's chat template was used")
+    add("--raw", action="store_false", dest="chat", help="it was not")
+    add_json_option(parser)
+
+
+def add_signer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--public-key", metavar="FILE", help="the operator's public key")
+    parser.add_argument("--root", type=hex_bytes(32, 32), metavar="HASH", help="the root that was published")
+
+
+def signer_expectations(args: argparse.Namespace) -> Expectations:
+    return Expectations(None if args.public_key is None else PublicKey.read(args.public_key), args.root)
+
+
+def main(args: argparse.Namespace) -> int:
+    return conclude(verdict_from(args), args.json)
+
+
+def verdict_from(args: argparse.Namespace) -> Verdict:
+    plan = stated_plan(args, (*RUN_PLAN, "tokens", "temperature", "chat"))
+    expect = replace(signer_expectations(args), challenge=args.challenge, prompt=args.prompt, plan=plan)
+    keys, model = None if args.keys is None else read_keys(args.keys), model_from(args)
+    if args.stop_token is not None:
+        model = replace(model, stop_tokens=(args.stop_token,))
+    return audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full)
+
+
+def conclude(verdict: Verdict, as_json: bool) -> int:
+    show((json.dumps(verdict.as_json()) if as_json else "\n".join(map(printable, _lines(verdict)))) + "\n")
+    return EXIT_STATUS[verdict.verdict]
+
+
+def _lines(verdict: Verdict) -> list[str]:
+    coverage = verdict.coverage
+    facts = [("root", verdict.root), ("signer", verdict.signer), ("challenge", verdict.challenge)]
+    facts += [("plan", verdict.plan_in_words)]
+    facts += [(name, repr(coverage[name])) for name in ("prompt", "text") if "text" in coverage]
+    for node in verdict.nodes:
+        share = f"{node.receipts:,} receipts, {node.rows:,} results{'; lost' if node.lost else ''}"
+        facts.append(("node", f"{node.node_id} on {node.port}, said to be {node.answerer}: {share}"))
+    facts += [("energy", verdict.energy_in_words)]
+    facts += [("shown", claim) for claim in verdict.shown] + [("not shown", gap) for gap in verdict.unchecked]
+    facts += [("failure", str(verdict.failure or "")), ("stopped", verdict.stopped)]
+    facts += [("audited", f"{coverage['records']:,} records in {verdict.seconds:.2f} s")]
+    last = f"{verdict.verdict.upper()}: {verdict.summary}, model {verdict.model}, {verdict.answerer}"
+    return [*(f"{name:<10}{fact}" for name, fact in facts if fact), last]

@@ -1,0 +1,51 @@
+"""The options of commands that write a log. What writes it is imported only if they are used."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trinet.errors import InputError
+from trinet.inference.challenge import LONGEST_CHALLENGE
+
+if TYPE_CHECKING:
+    from trinet.audit.signing import SigningKey
+
+
+def hex_bytes(least: int, most: int) -> Callable[[str], bytes]:
+    def parse(text: str) -> bytes:
+        try:
+            value = bytes.fromhex(text.strip().lower().removeprefix("0x"))
+        except ValueError:
+            value = b""
+        if not least <= len(value) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not {f'{least} to ' * (least < most)}{most} bytes in hex")
+        return value
+
+    return parse
+
+
+def add_challenge_option(
+    parser: argparse.ArgumentParser, summary: str = "the value that binds the run (default: fresh)"
+) -> None:
+    parser.add_argument("--challenge", type=hex_bytes(1, LONGEST_CHALLENGE), metavar="HEX", help=summary)
+
+
+def add_log_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--log", type=Path, metavar="FILE", help="write a signed log to this new file, for `trinet audit`")
+    add("--sign-key", metavar="FILE", help="sign it with this key of `trinet keygen --signing` (default: a throwaway)")
+
+
+def signing_key_from(args: argparse.Namespace) -> "SigningKey | None":
+    if args.sign_key is None:
+        return None
+    if args.log is None:
+        raise InputError("--sign-key signs a log: name its file with --log")
+    from trinet.audit.signing import SigningKey
+
+    return SigningKey.read(args.sign_key)
+
+
+def log_line(log: dict[str, Any] | None) -> list[str]:
+    return [f"log       {log['path']}, {log['records']:,} records, root {log['root']}"] if log else []

@@ -1,0 +1,35 @@
+"""The options that say what a run multiplies. `run` carries them out, and `audit` expects them."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from trinet.cli.options import split_list, whole_number
+from trinet.matrix import KINDS
+from trinet.plan import ACTIVATIONS
+
+RUN_PLAN = ("matrices", "layers", "act", "vectors", "seed")
+
+
+def add_plan_options(parser: argparse.ArgumentParser, heading: str = "the plan") -> None:
+    group = parser.add_argument_group(heading, argument_default=argparse.SUPPRESS)
+    add = group.add_argument
+    add("--matrices", type=_kinds, metavar="LIST", help=f"all (a run's default), or of {','.join(KINDS)}")
+    add("--layers", type=_layers, metavar="LIST", help="all (a run's default), or such as 0,1")
+    source = group.add_mutually_exclusive_group().add_argument
+    source("--act", type=str.lower, choices=ACTIVATIONS, help="the activations (a run's default: ternary)")
+    source("--prompt", default=None, metavar="TEXT", help="a run uses this text's activations, one vector a token")
+    add("--vectors", type=whole_number(0), metavar="N", help="vectors for each matrix (a run's default: 2)")
+    add("--seed", type=whole_number(0), metavar="N", help="never of the nonces (default: from the challenge)")
+
+
+def stated_plan(args: argparse.Namespace, names: Sequence[str] = RUN_PLAN) -> dict[str, Any]:
+    return {name: value for name, value in vars(args).items() if name in names}
+
+
+def _kinds(text: str) -> list[str]:
+    return [kind for name in split_list(text) for kind in (KINDS if name == "all" else [name])]
+
+
+def _layers(text: str) -> list[int] | None:
+    return None if split_list(text) == ["all"] else [whole_number(0)(layer) for layer in split_list(text)]

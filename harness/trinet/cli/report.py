@@ -1,0 +1,59 @@
+"""`trinet report`."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from trinet.audit.page import render_report
+from trinet.audit.verdict import Verdict
+from trinet.cli import audit
+from trinet.cli.text import warn
+from trinet.errors import InputError
+
+NOT_REPEATED = ("log", "out", "json", "keys", "main")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    audit.add_arguments(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="the page, named *.html (default: LOG.html)")
+
+
+def main(args: argparse.Namespace) -> int:
+    out = args.out or Path(f"{args.log}.html")
+    # So that a slip cannot replace a log, a key or a model.
+    if out.suffix.lower() not in (".html", ".htm") or (out.exists() and out.samefile(args.log)):
+        raise InputError(f"--out is {out}; name a file that ends in .html and is not the log")
+    verdict = audit.verdict_from(args)
+    try:
+        out.write_text(render_report(verdict, _command(args, verdict)), encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    warn(f"wrote {out}")
+    return audit.conclude(verdict, args.json)
+
+
+def _command(args: argparse.Namespace, verdict: Verdict) -> str:
+    """Repeats this audit with the root pinned. Files go by their names alone, and no text comes from the log."""
+    stated = vars(args) | {"root": args.root or verdict.root, "planes": args.planes if args.model else None}
+    for name in ("model", "tokenizer", "public_key"):
+        if stated[name] and Path(stated[name]).exists():
+            stated[name] = Path(stated[name]).absolute().name
+    options = (_option(name, value) for name, value in stated.items() if name not in NOT_REPEATED)
+    return shlex.join(["trinet", "audit", f"./{args.log.name}", *filter(None, options)])
+
+
+def _option(name: str, value: object) -> str | None:
+    match name, value:
+        case "layers", None:
+            value = "all"
+        case "chat", _:
+            return "--chat" if value else "--raw"
+        case "full", True:
+            return "--full"
+        case ("full" | "sample", 0) | (_, None):
+            return None
+        case _, bytes() as raw:
+            value = raw.hex()
+        case _, list() as items:
+            value = ",".join(map(str, items))
+    return f"--{name.replace('_', '-')}={value}"
