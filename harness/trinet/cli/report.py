@@ -36,8 +36,8 @@ def _command(args: argparse.Namespace, verdict: Verdict) -> str:
     """Repeats this audit with the root pinned. Files go by their names alone, and no text comes from the log."""
     stated = vars(args) | {"root": args.root or verdict.root, "planes": args.planes if args.model else None}
     for name in ("model", "tokenizer", "public_key"):
-        if stated[name] and Path(stated[name]).exists():
-            stated[name] = Path(stated[name]).absolute().name
+        if (path := stated[name]) and Path(path).exists():
+            stated[name] = Path(path).absolute().name
     options = (_option(name, value) for name, value in stated.items() if name not in NOT_REPEATED)
     return shlex.join(["trinet", "audit", f"./{args.log.name}", *filter(None, options)])
 
