@@ -27,7 +27,7 @@ lint: .venv/.dev
 slow: .venv/.slow .venv/.conda simulators
 	scripts/need ser2net ip:iproute2 ping:iputils-ping chromium chromedriver:chromium-driver go:golang-go openssl
 	test -d /usr/share/gocode/src/golang.org/x/mod || scripts/need golang-golang-x-mod-dev
-	PATH="$(CURDIR)/.venv/conda/bin:$$PATH" $(PYTEST) tests/slow
+	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) tests/slow
 
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/host.py
@@ -71,7 +71,7 @@ clean:
 	$(BIN)/pip install -q -e '.[dev,synth,peers]'
 	touch $@
 
-# From conda-forge: llama.cpp checks the GGUF reader, and actionlint reads the workflow.
+# From conda-forge: llama.cpp checks the GGUF reader, actionlint the workflow, and the newest Python the docs.
 .venv/.conda: Makefile | .venv/.base
-	micromamba create -y -q -p "$(CURDIR)/.venv/conda" -c conda-forge 'llama.cpp=9222=cpu*' actionlint
+	micromamba create -y -q -p "$(CURDIR)/.venv/conda" -c conda-forge 'llama.cpp=9222=cpu*' actionlint python=3.14
 	touch $@

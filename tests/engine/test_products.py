@@ -4,7 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import KEYS, PROTOCOLS, exact, keyed_node, random_matrix, random_vectors
-from trinet import CheckError, Connection, InputError, Matrix, connect
+from trinet import CheckError, Connection, InputError, LinkError, Matrix, connect
+from trinet.engine.mac32 import Mac32Engine
+from trinet.virtual.faults import Fault
 from trinet.virtual.link import VirtualLink
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -62,3 +64,19 @@ def test_the_fastest_protocol_is_chosen(capacity, protocol):
 def test_an_old_node_cannot_be_asked_for_resident_weights():
     with engine_on(keyed_node(capacity=0), "resident") as engine, pytest.raises(InputError, match="only protocol"):
         engine.multiply([random_matrix(1, 1)], random_vectors(1, 1))
+
+
+def test_a_product_with_a_receipt_missing_is_not_given(monkeypatch):
+    monkeypatch.setattr(Mac32Engine, "_jobs_a_row", lambda engine, work: 13)
+    with engine_on(keyed_node(), "mac32") as engine, pytest.raises(CheckError, match="lacks one of its receipts"):
+        engine.multiply([random_matrix(4, 40)], random_vectors(1, 40))
+
+
+def test_a_lie_is_what_is_reported_even_after_a_break():
+    node = keyed_node("dropped@0")
+    with engine_on(node, "mac32") as engine:
+        with pytest.raises(LinkError):
+            engine.multiply([random_matrix(4, 40)], random_vectors(1, 40))
+        node.fault = Fault("wrong-answer")
+        with pytest.raises(CheckError, match="signed a wrong answer"):
+            engine.multiply([random_matrix(4, 40)], random_vectors(1, 40))

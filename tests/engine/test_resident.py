@@ -126,3 +126,32 @@ def test_no_message_of_version_2_could_be_one_of_version_1_or_of_another_kind(ti
     bytes_sent(VirtualLink(Tampered(keyed_node())), tiny)
     assert {message[:2] for message in messages} == {b"\3Q", b"\3A", b"\3I", b"\3D"}
     assert min(map(len, messages)) > 20
+
+
+def test_freivalds_refuses_sizes_at_which_its_sums_could_wrap():
+    Freivalds(np.ones((2, 2), np.int8), 2**45 - 1)
+    Freivalds(np.array([[2**37 - 1]]), 1)
+    for weights, largest_operand in (np.ones((2, 2), np.int8), 2**45), (np.array([[2**37]]), 1):
+        with pytest.raises(ValueError, match="64 bits"):
+            Freivalds(weights, largest_operand)
+    with pytest.raises(ValueError, match="outside ±364"):
+        Freivalds(np.ones((1, 1), np.int8), 364).accepts(np.array([[-365]]), np.array([[-365]]))
+
+
+def test_freivalds_is_exact_up_to_the_largest_result_and_past_what_float64_holds():
+    weights, vectors = np.full((3000, 2000), 1093, np.int16), random_vectors(3, 2000) // 4 + 273
+    vectors[0] = 364
+    check, results = Freivalds(weights, 364), np.repeat(1093 * vectors.sum(axis=1, keepdims=True), 3000, axis=1)
+    assert check.accepts(vectors, results)
+    results[2, 9] -= 1
+    assert not check.accepts(vectors, results)
+
+
+def test_freivalds_sees_only_whole_pages_of_signed_results(tiny, monkeypatch):
+    seen, accepts = [], Freivalds.accepts
+    monkeypatch.setattr(Freivalds, "accepts", lambda *arguments: seen.append(accepts(*arguments)) or seen[-1])
+    node = keyed_node("wrong-answer@8")
+    lie = node.lie
+    node.lie = lambda frame, errors: lie(frame, errors)[:-8] + bytes(8)
+    report = run_on(node, tiny, "resident", Plan(["gate"], vectors=10), retries=1)
+    assert (report.verdict, seen) == ("pass", [True] * 9)

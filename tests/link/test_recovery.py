@@ -163,3 +163,51 @@ def test_a_node_that_was_slow_to_greet_is_given_longer(tiny, timeout, verdict):
     """At 1,200 baud, this LOAD is five seconds of silence."""
     link = Bridge(TimedNode(keyed_node()), baud=1200)
     assert run_on(link, tiny, "resident", Plan(["wq"], vectors=1), timeout=timeout).verdict == verdict
+
+
+@each_protocol
+def test_another_node_that_holds_the_key_is_never_retried(tiny, protocol):
+    report = run_on(keyed_node("other-id@3"), tiny, protocol, retries=5)
+    assert (report.verdict, report.tally.retries, report.tally.rejected) == ("fail", 0, {"node_id": 1})
+
+
+def test_an_old_answer_to_other_operands_is_not_held_against_the_node(tiny):
+    """Its nonce is stale, so it says nothing of what the node makes of this request."""
+    node = keyed_node("wrong-answer@3")
+    lie = node.lie
+    node.lie = lambda frame, errors: lie(frame[:1] + b"old!" + frame[5:], errors)
+    assert is_whole(run_on(node, tiny, retries=1))
+
+
+def test_an_answer_that_ends_just_where_the_stream_does_is_credited(tiny):
+    node = Tampered(keyed_node(), to_host=splice(19 * 11, lose=10**9))
+    assert run_on(VirtualLink(node), tiny).tally.receipts == 10
+
+
+@pytest.mark.parametrize("lie", [False, True])
+def test_a_run_stops_if_the_node_was_not_prepared_as_asked(tiny, lie):
+    """Otherwise every DOT6 that follows would be held against it."""
+    node = keyed_node("wrong-answer@99999")
+    answer = node.answer
+
+    def first_setx_goes_wrong(frame):
+        if frame[0] != 3:
+            return answer(frame)
+        node.answer = answer
+        return node._signed(frame, b"\x63", frame[:15]) if lie else answer(frame)[:-8] + bytes(8)
+
+    node.answer = first_setx_goes_wrong
+    report = run_on(node, tiny, "dot6", Plan(["gate"], vectors=1, seed=1))
+    assert (report.tally.rejected, report.tally.receipts) == ({"result" if lie else "tag": 1}, 0)
+
+
+def test_a_run_gives_up_on_a_node_none_of_whose_tags_verify(bundled):
+    report = run_on(keyed_node("wrong-key"), bundled)
+    assert (report.verdict, report.tally.receipts) == ("fail", 0)
+    assert 1000 <= report.tally.rejected["tag"] < 3100
+
+
+def test_only_loss_is_routine_on_a_network(tiny):
+    link = BadNetwork(keyed_node(), 0)
+    report = run_on(link, tiny, "resident", keys={0x5452494E: bytes(range(16))})
+    assert (report.verdict, report.tally.retries) == ("fail", 0)
