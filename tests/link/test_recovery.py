@@ -90,7 +90,7 @@ def test_a_signed_wrong_answer_cannot_hide_behind_line_damage(tiny, protocol, di
 
     node.answer = disguised
     report = run_on(node, tiny, protocol, retries=5)
-    assert (report.verdict, report.tally.rejected["result"]) == ("fail", 1)
+    assert (report.verdict, report.tally.rejected["result"], report.tally.retries) == ("fail", 1, 0)
 
 
 @each_protocol
@@ -187,13 +187,12 @@ def test_an_answer_that_ends_just_where_the_stream_does_is_credited(tiny):
 @pytest.mark.parametrize("lie", [False, True])
 def test_a_run_stops_if_the_node_was_not_prepared_as_asked(tiny, lie):
     """Otherwise every DOT6 that follows would be held against it."""
-    node = keyed_node("wrong-answer@99999")
+    node = keyed_node()
     answer = node.answer
 
     def first_setx_goes_wrong(frame):
-        if frame[0] != 3:
+        if frame[0] != 3 or frame[5:7] != b"\0\0":
             return answer(frame)
-        node.answer = answer
         return node._signed(frame, b"\x63", frame[:15]) if lie else answer(frame)[:-8] + bytes(8)
 
     node.answer = first_setx_goes_wrong
@@ -211,3 +210,15 @@ def test_only_loss_is_routine_on_a_network(tiny):
     link = BadNetwork(keyed_node(), 0)
     report = run_on(link, tiny, "resident", keys={0x5452494E: bytes(range(16))})
     assert (report.verdict, report.tally.retries) == ("fail", 0)
+
+
+def test_a_lie_in_the_greeting_is_never_retried(tiny):
+    node = keyed_node()
+    node.answer = lambda frame: node._signed(frame, b"\x63", frame)
+    report = run_on(node, tiny, retries=5)
+    assert (report.verdict, report.tally.retries, report.tally.rejected) == ("fail", 0, {"result": 1})
+
+
+def test_a_second_answer_to_the_greeting_is_noticed(tiny):
+    node = Tampered(keyed_node(), to_host=lambda data, offset: data if offset else data * 2)
+    assert run_on(VirtualLink(node), tiny).tally.rejected == {"nonce": 1}

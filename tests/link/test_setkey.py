@@ -82,3 +82,10 @@ def test_a_key_is_not_sent_where_others_could_read_it(tiny, monkeypatch, port):
     monkeypatch.setattr("trinet.connection.SerialLink", lambda *_, **__: pytest.fail("the port was opened"))
     with pytest.raises(InputError, match="travels in clear"):
         run_on(port, tiny, setkey=True)
+
+
+def test_a_node_that_forgets_the_key_at_once_is_sent_it_once(tiny):
+    inner = VirtualNode()
+    node = Tampered(inner, to_host=lambda data, _: inner.reset() or data)
+    assert set_key(node, tiny).tally.rejected == {"status": 1}
+    assert node.requests.count(KEY) == 1
