@@ -102,7 +102,7 @@ def _open_session(
     policy = Policy(limits, connection.timeout, connection.retries, connection.setkey and not datagrams, version_2)
     if port in BUILT_IN:
         link: Link = stack.enter_context(closing(built_in_link(name, built_in_id, version_2)))
-        return Session(link, {built_in_id: secrets.token_bytes(KEY_SIZE)}, replace(policy, setkey=True))
+        return Session(link, {built_in_id: secrets.token_bytes(KEY_SIZE)} | (keys or {}), replace(policy, setkey=True))
     if port == CPU:
         raise InputError("the port cpu has no node, so only generate and score take it, and as their only port")
     if keys is None:

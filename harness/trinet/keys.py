@@ -35,8 +35,8 @@ def check_key(key: bytes) -> bytes:
 
 def read_keys(path: str | os.PathLike[str]) -> dict[int, bytes]:
     """Each node id's key."""
-    if re.fullmatch(r"(0x)?[0-9a-f]{32}", os.fspath(path), re.IGNORECASE):
-        raise InputError("--keys takes the path of a key file, not a key; `trinet keygen FILE` writes one")
+    if re.search("[0-9a-f]{32}", os.fspath(path), re.IGNORECASE) and not os.path.lexists(path):
+        raise InputError("--keys takes the path of a key file that exists, not a key; `trinet keygen FILE` writes one")
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_SIZE + 1)

@@ -1,10 +1,11 @@
 """A weight matrix as the exact integers that a node multiplies by."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from trinet.trits import Integers, Trits, to_digits
+from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, largest, to_digits
 
 KINDS = ("wq", "wk", "wv", "wo", "gate", "up", "down")
 
@@ -35,6 +36,17 @@ class Matrix:
     def columns(self) -> int:
         return int(self.weights.shape[1])
 
+    def check(self, vectors: Integers, digits: int = ACTIVATION_DIGITS) -> None:
+        """Raise `ValueError` unless the product with these vectors is one that an engine takes."""
+        if not self._fits:
+            raise ValueError(f"{self.name} must be signed integers within ±{largest(self.planes)}, rows by columns")
+        if not _within(vectors, digits) or vectors.shape[1] != self.columns:
+            raise ValueError(f"vectors must be signed integers within ±{largest(digits)}, in rows of {self.columns}")
+
+    @cached_property
+    def _fits(self) -> bool:
+        return _within(self.weights, self.planes)
+
     def part(self, start: int, stop: int) -> "Matrix":
         if (start, stop) == (0, self.rows):
             return self
@@ -42,6 +54,12 @@ class Matrix:
 
     def trits(self, start: int, stop: int) -> Trits:
         """Rows `start` to `stop` as a node sees them: each row's planes in turn, least significant first."""
-        if self.planes == 1 and self.weights.dtype == np.int8:
+        if self.planes == 1:
             return np.asarray(self.weights[start:stop], np.int8)
         return to_digits(self.weights[start:stop], self.planes).swapaxes(0, 1).reshape(-1, self.columns)
+
+
+def _within(table: Integers, digits: int) -> bool:
+    if table.ndim != 2 or not table.size or table.dtype.kind != "i":
+        return False
+    return max(-int(table.min()), int(table.max())) <= largest(digits)

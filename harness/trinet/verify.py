@@ -43,8 +43,9 @@ def run(
         except (CheckError, LinkError) as error:
             stopped = str(error)
         seconds = time.perf_counter() - started
+    answerers = [session.link.answerer for session in sessions] + ["whatever the resumed log names"] * bool(resumed)
     report = Report(
-        answerer=" and ".join(dict.fromkeys(session.link.answerer for session in sessions)),
+        answerer=" and ".join(dict.fromkeys(answerers)),
         model=model.name,
         model_sha256=model.sha256,
         act=plan.act,

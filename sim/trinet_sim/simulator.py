@@ -12,7 +12,8 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trinet.errors import InputError, LinkError
+from trinet.errors import InputError
+from trinet.link.base import LinkLostError
 from trinet_rtl.baud import period_of
 from trinet_sim.build import Design, build
 
@@ -89,8 +90,8 @@ class Simulator:
                 try:
                     return bytes.fromhex(received)
                 except ValueError:
-                    raise LinkError("the simulated node's tx is undefined (X or Z)") from None
-        raise LinkError(f"the {self.engine} simulator stopped")
+                    raise LinkLostError("the simulated node's tx is undefined (X or Z)") from None
+        raise LinkLostError(f"the {self.engine} simulator stopped")
 
     def _stop(self) -> None:
         try:

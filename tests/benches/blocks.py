@@ -74,7 +74,7 @@ async def transmitter_keeps_a_fractional_rate_without_gaps(dut):
     started = cocotb.simtime.get_sim_time("ns")
     await give(dut, "bytes", data)
     assert abs(cocotb.simtime.get_sim_time("ns") - started - 40 * 1250) <= 20
-    await Timer(1300, "ns")
+    await Timer(5, "us")
     assert sink.read_nowait() == data
 
 
@@ -172,9 +172,16 @@ def tagged(length):
 async def parser_frames_both_versions(dut):
     await start(dut)
     kept, lengths = watch(dut, dut.queue__put, dut.queue__byte), watch(dut, dut.queue__commit, dut.queue__length)
-    frames = [b"\x01" + random.randbytes(21), tagged(0), b"\x10" + random.randbytes(21), tagged(1024), b"\x40" * 22]
-    await arrive(dut, b"".join(b"AT\r\xaa\xaa\x55" + frame for frame in frames))
-    assert (bytes(kept), lengths, dut.idle.value) == (b"".join(frames), [0, 0, 0, 1024, 0], 1)
+    frames = [
+        b"\x01" + random.randbytes(21),
+        tagged(0),
+        b"\x10" + random.randbytes(21),
+        tagged(1024),
+        b"\xaa" * 22,
+        b"\x40" * 22,
+    ]
+    await arrive(dut, b"".join(b"\x55AT\r\xaa\xaa\x55" + frame for frame in frames))
+    assert (bytes(kept), lengths, dut.idle.value) == (b"".join(frames), [0, 0, 0, 1024, 0, 0], 1)
 
 
 @test
@@ -182,11 +189,12 @@ async def parser_drops_a_request_that_is_oversized_or_finds_no_room(dut):
     await start(dut)
     commits, overruns, oversized = (watch(dut, line) for line in (dut.queue__commit, dut.overrun, dut.oversized))
     await arrive(dut, b"\xaa\x55" + tagged(1025)[:11] + b"\xaa\x55\x01")
+    kept = watch(dut, dut.queue__put)
     dut.queue__full.value = 1
     await arrive(dut, b"\0")
     dut.queue__full.value = 0
     await arrive(dut, bytes(20))
-    assert (commits, overruns, oversized, dut.idle.value) == ([], [1], [1], 1)
+    assert (kept, commits, overruns, oversized, dut.idle.value) == ([], [], [1], [1], 1)
 
 
 @test

@@ -100,11 +100,18 @@ async def admission_wants_a_key_the_whole_tag_and_a_rising_nonce(dut):
 @test
 async def admission_refuses_what_is_out_of_range(dut):
     await start(dut)
-    good = v2.Header(0x13, 1, 0, WORDS - 1, 1024, 255, 3)
-    bad = [{"address": WORDS}, {"address": 1 << 31}, {"words": 0}, {"words": 1025}, {"rows": 0}, {"width": 0}]
-    for change in [{}, *bad, {"width": 4}, {"op": 0x15}, {"op": 0x12}]:
-        await present(dut, good._replace(**change))
-        assert dut.valid.value == (not change), change
+    outside = [{"address": WORDS}, {"address": 1 << 31}]
+    shapes = [{"words": 0}, {"words": 1025}, {"rows": 0}, {"width": 0}, {"width": 4}]
+    cases = {
+        v2.Header(0x11, 1, 0, WORDS - 1): outside,
+        v2.Header(0x12, 1, 0, 1023): [{"address": 1024}, {"op": 0x15}],
+        v2.Header(0x13, 1, 0, WORDS - 1, 1024, 255, 3): [*outside, *shapes, {"op": 0x15}],
+        v2.Header(0x14, 1, 0, WORDS - 1, 65535): [*outside, {"words": 0}],
+    }
+    for good, changes in cases.items():
+        for change in [{}, *changes]:
+            await present(dut, good._replace(**change))
+            assert dut.valid.value == (not change), (good, change)
 
 
 @test
@@ -120,6 +127,22 @@ async def arbiter_alternates_between_two_busy_lines(dut):
         turns.append([int(dut[name].value) for name in lines])
         await pulse(dut, dut.core_requests__release)
     assert turns == [[1, 0, 1, 0], [2, 1, 0, 1]] * 2
+
+
+@test
+async def arbiter_releases_only_the_line_that_it_served_and_serves_no_request_twice(dut):
+    await start(dut, network_requests__waiting=1)
+    await wait(dut, 5)
+    dut.core_requests__release.value = 1
+    await dut.clk.rising_edge
+    lines = "requests__release", "network_requests__release", "network_answers__valid"
+    assert [dut[name].value for name in lines] == [0, 1, 0]
+    await wait(dut)
+    dut.core_requests__release.value = 0
+    await wait(dut)
+    dut.network_requests__waiting.value = 0
+    await wait(dut, 5)
+    assert not dut.core_requests__waiting.value
 
 
 @test

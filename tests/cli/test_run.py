@@ -122,6 +122,8 @@ def test_the_environment_can_name_the_port(cli, tiny_path, key_file, monkeypatch
         (["--port", "udp://", "--keys", "KEYS", "--protocol", "resident"], "udp://HOST:PORT"),
         (["--port", "virtual", "--keys", "missing.keys"], "cannot read the key file"),
         (["--port", "virtual", "--keys", KEY.hex()], "not a key"),
+        (["--port", "virtual", "--keys", f"node0 {KEY.hex()}"], "not a key"),
+        (["--prompt", "ab", "--vectors", 50], "one vector a token"),
         (["--model", "KEYS"], "model"),
         (["--model", "TRUNCATED"], "truncated"),
         (["--power", "nonsense"], "cannot read the supply"),
@@ -190,3 +192,23 @@ def test_help_imports_nothing_heavy_and_a_run_nothing_that_only_posix_has():
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
     assert "trinet.link.serial_port" in imported
     assert not imported & {"tty", "pty", "resource", "amaranth", "trinet.serve"}
+
+
+@pytest.mark.parametrize("redirection", ["", ">&-", "2>&-", "<&-"])
+def test_a_narrow_encoding_or_a_closed_stream_does_not_spoil_a_pass(tmp_path, redirection):
+    (tmp_path / "é.tc02").write_bytes(tc02_bytes())
+    command = f"PYTHONIOENCODING=ascii {sys.executable} -m trinet run --model é.tc02 {redirection}"
+    result = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_a_run_that_a_reset_cut_short_resumes_but_only_under_its_own_signing_key(cli, tiny_path, key_file, tmp_path):
+    old, new, signing = tmp_path / "old.log", tmp_path / "new.log", tmp_path / "op.key"
+    model, signed = ("--model", tiny_path), ("--sign-key", signing)
+    cli("keygen", "--signing", signing)
+    with pty_for(keyed_node("reset@1500")) as port:
+        assert cli("run", *model, "--port", port, "--keys", key_file, "--retries", 1, "--log", old, *signed)[0] == 3
+    assert cli("run", *model, "--resume", old, "--log", new)[0] == 2
+    status, out, _ = cli("run", *model, "--resume", old, "--log", new, *signed, "--port", "virtual", "--keys", key_file)
+    assert (status, out.strip().endswith("and whatever the resumed log names")) == (0, True)
+    assert cli("audit", new, *model, "--public-key", f"{signing}.pub", "--keys", key_file)[0] == 0

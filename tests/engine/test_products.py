@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import KEYS, PROTOCOLS, exact, keyed_node, random_matrix, random_vectors
-from trinet import CheckError, Connection, InputError, LinkError, Matrix, connect
+from trinet import CheckError, Connection, CpuEngine, InputError, LinkError, Matrix, connect
 from trinet.engine.mac32 import Mac32Engine
 from trinet.virtual.faults import Fault
 from trinet.virtual.link import VirtualLink
@@ -42,8 +42,18 @@ def test_the_largest_sums_at_the_edge_of_each_width(protocol, columns, value):
 
 @pytest.mark.parametrize("vectors", [np.array([[365]]), np.array([[0.5]]), np.zeros((0, 1), int), np.array([[1, 1]])])
 def test_vectors_that_cannot_be_multiplied_are_refused(vectors):
-    with engine_on(keyed_node()) as engine, pytest.raises(ValueError, match="vector"):
-        engine.multiply([random_matrix(1, 1)], vectors)
+    with engine_on(keyed_node()) as on_node:
+        for engine in on_node, CpuEngine():
+            with pytest.raises(ValueError, match="vector"):
+                engine.multiply([random_matrix(1, 1)], vectors)
+
+
+@pytest.mark.parametrize("weights", [np.array([[2]], np.int8), np.array([[-128]], np.int8), np.array([[1.0]])])
+def test_weights_that_do_not_fit_their_planes_are_refused_and_not_blamed_on_the_node(weights):
+    with engine_on(keyed_node()) as on_node:
+        for engine in on_node, CpuEngine():
+            with pytest.raises(ValueError, match="within ±1,"):
+                engine.multiply([Matrix(0, "wq", weights)], random_vectors(1, 1))
 
 
 @each_protocol

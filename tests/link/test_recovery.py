@@ -96,7 +96,7 @@ def test_a_signed_wrong_answer_cannot_hide_behind_line_damage(tiny, protocol, di
 @each_protocol
 def test_a_node_that_has_lost_its_key_is_said_to(tiny, protocol):
     report = run_on(keyed_node("reset@3"), tiny, protocol, retries=2)
-    assert report.verdict == "fail"
+    assert report.verdict == "incomplete"
     assert "has lost its key" in report.stopped
 
 
@@ -222,3 +222,52 @@ def test_a_lie_in_the_greeting_is_never_retried(tiny):
 def test_a_second_answer_to_the_greeting_is_noticed(tiny):
     node = Tampered(keyed_node(), to_host=lambda data, offset: data if offset else data * 2)
     assert run_on(VirtualLink(node), tiny).tally.rejected == {"nonce": 1}
+
+
+@each_protocol
+def test_a_node_that_resets_at_every_job_is_given_up_on(tiny, protocol):
+    report = run_on(keyed_node("reset"), tiny, protocol, retries=2, setkey=True)
+    assert (report.verdict == "pass", report.tally.retries <= 3) == (False, True)
+
+
+class Stalling(VirtualLink):
+    """Goes silent once, as the first job is answered. Then everything comes after all, unless the node has died."""
+
+    def __init__(self, node, dies=False):
+        super().__init__(node)
+        self.stalled, self.dies = False, dies
+
+    def write(self, data):
+        if not (self.stalled and self.dies):
+            super().write(data)
+
+    def read(self, wanted, timeout):
+        if self.node.seen and not self.stalled:
+            self.stalled = True
+            return b""
+        return super().read(wanted, timeout)
+
+
+@each_protocol
+def test_a_signed_wrong_answer_cannot_hide_by_coming_late(tiny, protocol):
+    report = run_on(Stalling(keyed_node("wrong-answer@0")), tiny, protocol, retries=3)
+    assert (report.verdict, report.tally.rejected) == ("fail", {"result": 1})
+
+
+def test_nor_can_it_on_a_network(tiny):
+    class Late(BadNetwork):
+        def _receive(self, timeout):
+            reply = super()._receive(timeout)
+            if self.node.seen and not hasattr(self, "delayed"):
+                self.delayed, self.clock = self.to_host.insert(0, reply), self.clock + timeout + 1e-9
+                return None
+            return reply
+
+    report = run_on(Late(keyed_node("wrong-answer@0"), 0), tiny, "resident")
+    assert (report.verdict, report.tally.rejected) == ("fail", {"result": 1})
+
+
+@each_protocol
+def test_late_answers_are_not_called_a_replay(tiny, protocol):
+    report = run_on(Stalling(keyed_node("wrong-answer@99999"), dies=True), tiny, protocol, retries=1)
+    assert (report.verdict, report.tally.rejected) == ("incomplete", {"hole": 1})

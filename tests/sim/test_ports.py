@@ -97,3 +97,9 @@ def test_a_slow_simulator_behind_a_pty_is_not_a_broken_link(tiny, key_file):
 def test_the_rtl_is_served_over_udp(tiny, key_file):
     with served("--engine", "verilator", "--listen", "udp:0", "--keys", key_file) as node:
         assert run_on(node.port, tiny, "resident", timeout=30).verdict == "pass"
+
+
+def test_a_simulator_that_dies_is_a_lost_link(tiny):
+    with closing(simulated_node("icarus", DEFAULT_NODE_ID, full=False)) as link:
+        report = run_on(link, tiny, setkey=True, progress=lambda *_: link.simulator._process.kill())
+    assert (report.verdict, report.tally.rejected) == ("incomplete", {"hole": 1})

@@ -57,7 +57,7 @@ class Auditor:
         self._products, self._tags = products or ProductCheck(), None if keys is None else TagCheck(keys)
         self._timeline = Timeline()
         self.replay: Replay | None = None
-        self._header: records.Header | None = None
+        self.header: records.Header | None = None
         self._end: records.End | None = None
         self._working = False
 
@@ -130,7 +130,7 @@ class Auditor:
         self._expect.require_signer(self._reader.signer)
         if not isinstance(header, records.Header):
             raise Finding("the log does not start with a header")
-        self._header = header
+        self.header = header
         self._expect.require_challenge(header.challenge)
         require_commitments(header, self._model)
         context = header.challenge, self._model, self._products, self._tags
@@ -172,7 +172,7 @@ class Auditor:
             signer=str(signer) if checkpoint else None,
             checkpoint=self._reader.note,
             verifier_key=checkpoint.verifier_key(signer) if checkpoint and signer else None,
-            challenge=self._header.challenge.hex() if self._header else None,
+            challenge=self.header.challenge.hex() if self.header else None,
             model=self._model.name,
             soundness=self._products.soundness,
             coverage=self._coverage(),
@@ -223,8 +223,8 @@ class Auditor:
 
     def _unchecked(self) -> Iterator[str]:
         yield from self._expect.unchecked(self.replay)
-        if self._header and self._header.model_sha256 != self._model.sha256:
-            yield f"model file: the log names the sha256 {self._header.model_sha256}, and only weights were compared"
+        if self.header and self.header.model_sha256 != self._model.sha256:
+            yield f"model file: the log names the sha256 {self.header.model_sha256}, and only weights were compared"
         if self._timeline.total("receipts") and not self._tags:
             yield "receipts: their tags need the nodes' keys"
         yield "hardware: no log shows that an FPGA did the work; ports, times and energy are the operator's word"

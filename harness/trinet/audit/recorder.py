@@ -37,12 +37,14 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def header_for(model: Model, challenge: bytes, plan: records.Run | records.Generate) -> records.Header:
+def header_for(model: Model, challenge: bytes, plan: records.Run | records.Generate, throwaway: bool) -> records.Header:
     if not 1 <= len(challenge) <= LONGEST_CHALLENGE:
         raise InputError(f"a challenge is 1 to {LONGEST_CHALLENGE} bytes")
     planes = max(matrix.planes for matrix in model.matrices)
     hashes = model.sha256, model.network.sha256
-    return records.Header(now(), challenge, label(model.name), *hashes, planes, CONTRACT.sha256, tables().sha256, plan)
+    return records.Header(
+        now(), challenge, label(model.name), *hashes, planes, CONTRACT.sha256, tables().sha256, plan, throwaway
+    )
 
 
 class Log(Witness):
@@ -121,7 +123,7 @@ class RunLog(SweepLog):
         chosen = plan.select(model)
         kinds, layers = (list(dict.fromkeys(getattr(matrix, name) for matrix in chosen)) for name in ("kind", "layer"))
         work = records.Run(kinds, layers, plan.act, plan.vectors, str(plan.seed), list(plan.tokens))
-        header = header_for(model, plan.challenge or new_challenge(), work)
+        header = header_for(model, plan.challenge or new_challenge(), work, throwaway=key is None)
         super().__init__(path, key)
         self._writer.append(header)
 
@@ -141,7 +143,7 @@ class GenerationLog(Log):
             model.tokenizer.sha256,
             generation.chat_template_sha256,
         )
-        header = header_for(model, generation.challenge, work)
+        header = header_for(model, generation.challenge, work, throwaway=key is None)
         super().__init__(path, key)
         self._writer.append(header)
         self._generation, self._matrices, self._position = generation, model.matrices, 0

@@ -63,6 +63,8 @@ class Header(Tagged, frozen=True):
     contract_sha256: Hash
     tables_sha256: Hash
     plan: Run | Generate
+    throwaway: bool = False
+    """Whether the signing key was made for this log and then forgotten."""
 
 
 class Node(Tagged, frozen=True):

@@ -31,6 +31,8 @@ class ResumedLog(SweepLog):
             raise InputError(f"{old} fails its audit, so it cannot be resumed: {verdict.failure}")
         if verdict.verdict == "pass" or not isinstance(auditor.replay, RunReplay):
             raise InputError(f"{old} is not the log of an unfinished run, so there is nothing to resume")
+        if key is None and not (auditor.header and auditor.header.throwaway):
+            raise InputError(f"{old} was signed with a key of your own; give that key again, with --sign-key")
         self.plan, self.left = auditor.replay.plan, auditor.replay.left()
         super().__init__(path, key)
         try:

@@ -39,7 +39,7 @@ class Verdict:
         """The work that the log covers, in a few words."""
         coverage = self.coverage
         if "work" not in coverage:
-            return "no work"
+            return "no work checked"
         if coverage["work"] == "generate":
             return f"{len(coverage['new_tokens']):,} generated tokens, from {coverage['rows']:,} results"
         matrices = f"{len(coverage['by_matrix'])} matrices by {coverage['vectors']:,} {coverage['act']} vectors"
@@ -49,7 +49,9 @@ class Verdict:
     def answerer(self) -> str:
         """What the operator says did the work."""
         claimed = " and ".join(dict.fromkeys(node.answerer for node in self.nodes))
-        return f"said to be on {claimed}" if claimed else "with no node or board"
+        if claimed:
+            return f"said to be on {claimed}"
+        return "with no node or board" if self.coverage.get("rows") else "read no further"
 
     @property
     def plan_in_words(self) -> str:

@@ -13,7 +13,7 @@ from trinet.cli.log_options import add_challenge_option, hex_bytes
 from trinet.cli.model_options import add_model_options, model_from
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
-from trinet.cli.text import printable, show
+from trinet.cli.text import printable
 from trinet.keys import read_keys
 from trinet.report import EXIT_STATUS
 
@@ -61,7 +61,7 @@ def verdict_from(args: argparse.Namespace) -> Verdict:
 
 
 def conclude(verdict: Verdict, as_json: bool) -> int:
-    show((json.dumps(verdict.as_json()) if as_json else "\n".join(map(printable, _lines(verdict)))) + "\n")
+    print(json.dumps(verdict.as_json()) if as_json else "\n".join(map(printable, _lines(verdict))))
     return EXIT_STATUS[verdict.verdict]
 
 

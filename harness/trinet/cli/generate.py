@@ -7,7 +7,7 @@ from dataclasses import replace
 from trinet.cli.log_options import add_log_options, signing_key_from
 from trinet.cli.model_options import model_from
 from trinet.cli.options import whole_number
-from trinet.cli.text import printable, show
+from trinet.cli.text import printable
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.engine.base import Engine
 from trinet.inference.generation import DEFAULT_TOKENS, Generation
@@ -42,10 +42,10 @@ def main(args: argparse.Namespace) -> int:
         try:
             for piece in generation.stream(engine):
                 if not args.json:
-                    show(printable(piece, keep="\n\t"))
+                    print(printable(piece, keep="\n\t"), end="", flush=True)
         finally:
             if generation.text and not args.json:
-                show("\n")
+                print()
 
     if args.log is None:
         outcome, logged = on_chosen_port(args, stream), None

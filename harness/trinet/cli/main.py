@@ -1,7 +1,9 @@
 """The `trinet` program. Each subcommand is a module here with `add_arguments(parser)` and `main(args)`."""
 
 import argparse
+import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,6 +30,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_process()
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="trinet", description="Ternary neural-network arithmetic on an FPGA, with every answer checked."
@@ -60,6 +63,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run() -> int:
     """The `trinet-run` program."""
     return main(["run", *sys.argv[1:]])
+
+
+def _prepare_process() -> None:
+    for name in "stdin", "stdout", "stderr":
+        if getattr(sys, name) is None:  # closed by whoever started us
+            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: PTH123, SIM115
+    # A model or a file's name can hold characters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Stop as for Ctrl-C, so that logs are closed and simulators' folders removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _complain(message: str, status: int) -> int:

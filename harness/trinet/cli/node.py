@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import signal
 from contextlib import closing
 
 from trinet.cli.options import MAX_BAUD, node_id, whole_number
@@ -42,7 +41,6 @@ def main(args: argparse.Namespace) -> int:
     _refuse_conflicts(args, engine, kind)
     keys = read_keys(args.keys) if args.keys else None
     identity = DEFAULT_NODE_ID if args.node_id is None else args.node_id
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     def announce(value: str) -> None:
         print(value, flush=True)

@@ -10,7 +10,7 @@ from trinet.audit.finding import Finding
 from trinet.audit.proof import Proof
 from trinet.cli.audit import add_signer_options, signer_expectations
 from trinet.cli.options import add_json_option, whole_number
-from trinet.cli.text import printable, show
+from trinet.cli.text import printable
 from trinet.report import EXIT_STATUS
 
 SHOWN_CHARACTERS = 400
@@ -53,5 +53,5 @@ def _check(args: argparse.Namespace) -> int:
         lines = [f"record    {entry.record!r:.{SHOWN_CHARACTERS}}", f"signer    {proof.public_key}"]
         lines += [f"not shown {gap}" for gap in unchecked]
         lines += [f"PASS: record {proof.index} of {checkpoint.size:,} is under the root {checkpoint.root.hex()}"]
-    show((json.dumps({"verdict": verdict} | result) if args.json else "\n".join(map(printable, lines))) + "\n")
+    print(json.dumps({"verdict": verdict} | result) if args.json else "\n".join(map(printable, lines)))
     return EXIT_STATUS[verdict]

@@ -43,6 +43,8 @@ def main(args: argparse.Namespace) -> int:
     stated = stated_plan(args)
     if "seed" in stated and args.challenge:
         raise InputError("--challenge decides the seed, so it cannot go with --seed")
+    if "vectors" in stated and args.prompt is not None:
+        raise InputError("--prompt gives one vector a token, so it cannot go with --vectors")
     plan = Plan(**stated, challenge=None if "seed" in stated else args.challenge or new_challenge())
     key, connection, model = signing_key_from(args), connection_from(args, args.protocol), model_from(args)
     if args.prompt is not None:

@@ -10,9 +10,3 @@ def printable(text: str, keep: str = "") -> str:
 
 def warn(message: str) -> None:
     print(f"trinet: {printable(message)}", file=sys.stderr)
-
-
-def show(text: str) -> None:
-    """A model can write characters that the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding
-    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)

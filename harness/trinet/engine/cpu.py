@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.engine.base import Engine
-from trinet.engine.matmul import FLOAT32, Matmul, WeightMultiplier, magnitude
+from trinet.engine.matmul import FLOAT32, Matmul, WeightMultiplier
 from trinet.matrix import Matrix
-from trinet.numeric_contract import CONTRACT
 from trinet.tally import Tally
 from trinet.trits import Integers
 
@@ -25,6 +24,6 @@ class CpuEngine(Engine):
         self._multiplier = WeightMultiplier(matmul)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        if magnitude(vectors) > CONTRACT.activation_limit:
-            raise ValueError(f"an engine takes activations within ±{CONTRACT.activation_limit} only")
+        for matrix in matrices:
+            matrix.check(vectors)
         return [self._multiplier.multiply(vectors, matrix.weights) for matrix in matrices]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.matrix import Matrix
-from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, from_digits, largest, to_digits
+from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, from_digits, to_digits
 
 Stack = tuple[Matrix, ...]
 """Matrices that share an input. A node sees them as one ternary matrix: every plane of every row, in order."""
@@ -49,10 +49,8 @@ class Work:
         self, matrices: Sequence[Matrix], vectors: Integers, digits: int = ACTIVATION_DIGITS, first_vector: int = 0
     ) -> None:
         self.stack, self.vectors, self.first_vector = tuple(matrices), vectors, first_vector
-        if vectors.ndim != 2 or not len(vectors) or {matrix.columns for matrix in matrices} != {vectors.shape[1]}:
-            raise ValueError("a product needs at least one matrix and one vector, all with the same columns")
-        if vectors.dtype.kind != "i" or max(-int(vectors.min()), int(vectors.max())) > largest(digits):
-            raise ValueError(f"vectors must be signed integers within ±{largest(digits)}")
+        for matrix in matrices:
+            matrix.check(vectors, digits)
         self.digits = to_digits(vectors, digits).swapaxes(0, 1)
         """Vectors by digits by columns."""
         self.sums = np.zeros((len(vectors), height(self.stack)), np.int64)

@@ -20,8 +20,6 @@ class Break(Exception):
     def __init__(self, failure: Failure, *, port_lost: bool = False) -> None:
         super().__init__(failure)
         self.failure, self.port_lost = failure, port_lost
-        self.final = False
-        """Set if the node signed a wrong answer, which is never retried."""
 
     def error(self) -> TrinetError:
         if self.failure.reason in CONDITIONS:

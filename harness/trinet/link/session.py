@@ -6,17 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from trinet.errors import InputError
+from trinet.errors import CheckError, InputError
 from trinet.evidence import LinkWitness
 from trinet.keys import node_name
 from trinet.link.base import Link, LinkLostError
 from trinet.link.breaks import HOLE, Break, diagnose, failure_of, in_step, signed_wrong_after
 from trinet.link.burst import Burst
-from trinet.link.bursts_v1 import Probes, SetKey
 from trinet.link.bursts_v2 import InfoQuestion
 from trinet.link.conditions import CONDITIONS, Flaw, Judgement, Signer, judge
 from trinet.link.greeting import WHERE, greet
 from trinet.link.nonces import Nonces
+from trinet.link.retries import Retries
+from trinet.link.setkey import set_key
 from trinet.link.window import Limits, Window
 from trinet.tally import Failure, Tally
 from trinet.wire import v2
@@ -24,7 +25,6 @@ from trinet.wire.common import ZERO_KEY, Status
 
 DEFAULT_TIMEOUT = 3.0
 SLOW_NODE_FACTOR = 100
-PROBES_BEFORE_KEY = 64
 MAX_UNSIGNED_REJECTIONS = 1000
 WITNESSED_REJECTIONS = 100
 
@@ -54,8 +54,9 @@ class Session:
         self.witness: LinkWitness | None = None
         self._timeout = policy.timeout or DEFAULT_TIMEOUT
         self._window: Window | None = None
-        self._attempts = 0
-        self._stuck_since: float | None = None
+        self._retries = Retries(policy.retries, link)
+        self._abandoned: tuple[Window, int] | None = None
+        """The window of the last break and its first unsettled answer, until no more of its answers can come."""
         self._port_lost = False
 
     def open(self) -> None:
@@ -107,12 +108,21 @@ class Session:
         burst.credit(judgement.answers, accepted)
         self.tally.accept(int(accepted.sum()), burst.is_work)
         if settled and burst.is_progress:
-            self._attempts, self._stuck_since = 0, None
+            self._retries.earn_back(with_results=burst.is_work)
         if broken:
-            for failure in signed_wrong_after(window, self.link.leftovers(), settled, judgement.signer):
-                self._reject(failure.reason, partial(replace, failure))
-                broken.final = True
+            self._abandoned = window, settled
         return broken
+
+    def _caught_lying(self) -> bool:
+        """Look through what came behind the last break, however late. A signed wrong answer is never retried."""
+        if not (self._abandoned and self.signer):
+            return False
+        window, first = self._abandoned
+        failures = list(signed_wrong_after(window, self.link.leftovers(), first, self.signer))
+        for failure in failures:
+            self._reject(failure.reason, partial(replace, failure))
+            self._abandoned = None
+        return bool(failures)
 
     def _goes_on_past_damage(self, window: Window, judgement: Judgement) -> bool:
         """Without retries the session is an instrument: it counts each bad answer for as long as it can read on."""
@@ -126,14 +136,8 @@ class Session:
 
     def _spend_retry(self, broken: Break) -> None:
         self._port_lost |= broken.port_lost
-        if self._stuck_since is None:
-            self._stuck_since = self.link.now()
-        # A network loses datagrams as a matter of course, so there only a whole timeout without progress is a break.
-        routine = self.link.datagrams and broken.failure.reason == HOLE
-        if broken.final or not (routine and self.link.now() - self._stuck_since < self._timeout):
-            if broken.final or self._attempts >= self.policy.retries:
-                raise self._give_up(broken.failure)
-            self._attempts, self._stuck_since = self._attempts + 1, None
+        if self._caught_lying() or not self._retries.spend(broken, self._timeout):
+            raise self._give_up(broken.failure)
         self.tally.retries += 1
         if self.witness:
             self.witness.troubled(self.node_id, broken.failure, "retried")
@@ -155,7 +159,11 @@ class Session:
 
     def _identify(self, may_set_key: bool = True) -> Window:
         started, known = self.link.now(), self.signer is not None
-        question, raw = greet(self.link, self.tally, self.nonces, self.policy.ask_version, self._timeout, known)
+        late = self._abandoned[0].received if self._abandoned else bytearray()
+        question, raw = greet(self.link, self.tally, self.nonces, self.policy.ask_version, self._timeout, known, late)
+        if self._caught_lying():
+            raise CheckError("the node signed a wrong answer, which came late, behind a break")
+        self._abandoned = None
         if self.policy.timeout is None and not known:
             # A greeting that took longer than a timeout was waiting for the flush, and not for a slow node.
             took = (self.link.now() - started) % self._timeout
@@ -165,11 +173,12 @@ class Session:
         if answer.status[0] == Status.NO_KEY:
             question.status = Status.NO_KEY
             self._require(judge(question, raw, Signer(node_id, ZERO_KEY)))
-            if not (self.policy.setkey and may_set_key):
-                state = "has lost its key, as it does in a reset" if self.signer else "has no key"
-                advice = "--setkey sets one, over the UART"
-                raise self._give_up(Failure("status", WHERE, f"node {node_name(node_id)} {state}; {advice}"))
-            self._set_key(self._signer_for(node_id))
+            if not (self.policy.setkey and may_set_key and (not known or self._retries.spend_on_reset())):
+                # A node that had its key and was then reset has done nothing wrong: it is lost, as by a broken link.
+                reason, state = (HOLE, "has lost its key, as in a reset") if known else ("status", "has no key")
+                advice = "" if self.policy.setkey else "; --setkey sets one, over the UART"
+                raise self._give_up(Failure(reason, WHERE, f"node {node_name(node_id)} {state}{advice}"))
+            set_key(self._signer_for(node_id), self.nonces, self._new_window)
             return self._identify(may_set_key=False)
         signer = self._signer_for(node_id)
         self._require(judge(question, raw, signer))
@@ -190,26 +199,7 @@ class Session:
     def _signer_for(self, node_id: int) -> Signer:
         if node_id in self._keys:
             return Signer(node_id, self._keys[node_id])
-        if self._attempts < self.policy.retries:
+        if self._retries.any_left:
             raise Break(Failure("node_id", WHERE, "the line may have changed the node's id"))
         known = ", ".join(map(node_name, list(self._keys)[:8]))
         raise InputError(f"node {node_name(node_id)} answers on {self.link.name}, but there are keys only for {known}")
-
-    def _set_key(self, signer: Signer) -> None:
-        """A key is written once, and a damaged frame would lock in a wrong one, so the line is proved clean first."""
-        probes = Probes(self.nonces, PROBES_BEFORE_KEY)
-        probes.status = Status.NO_KEY
-        if self._ask(probes, Signer(signer.node_id, ZERO_KEY)).flaws.any():
-            raise Break(Failure(HOLE, "the probes", "the line is not clean, so the key was not sent"))
-        receipt = self._ask(SetKey(self.nonces, signer.key), signer)
-        if receipt.flaws.any():
-            reason = HOLE if receipt.flaws[0] & Flaw.FRAME else receipt.reason(0)
-            detail = "no valid acknowledgement came, so the node may now hold a wrong key; reset it and try again"
-            raise Break(Failure(reason, "SETKEY", detail))
-
-    def _ask(self, burst: Burst, signer: Signer) -> Judgement:
-        window = self._new_window()
-        next(window.exchange([burst]))
-        if window.lost:
-            raise window.lost
-        return judge(burst, bytes(window.received), signer)

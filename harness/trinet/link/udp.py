@@ -24,6 +24,7 @@ class DatagramLink(Link):
     def __init__(self) -> None:
         self._answers: dict[bytes, bytes | None] = {}
         """By nonce, in the order of the requests."""
+        self._given_up: dict[bytes, bytes | None] = {}
         self._slowest = 0.0
         self._silences = 0
 
@@ -36,9 +37,11 @@ class DatagramLink(Link):
     def write(self, data: bytes) -> None:
         if data[len(MAGIC)] == Op.INFO:
             # A greeting: what came before is given up. The padding keeps INFO's answer no larger than its request.
-            self._answers.clear()
+            self._given_up |= self._answers
+            self._answers = {}
             self._post(data.ljust(v2.INFO_ANSWER_SIZE, b"\0"))
             return
+        self._given_up = {}
         while data:
             size = v2.request_size(data)
             self._post(data[:size])
@@ -55,13 +58,15 @@ class DatagramLink(Link):
                 return answer
             if (left := started + patience - self.now()) <= 0:
                 break
-            if (datagram := self._receive(left)) and self._answers.get(datagram[v2.NONCE_IN_ANSWER], b"") is None:
-                self._answers[datagram[v2.NONCE_IN_ANSWER]] = datagram
+            if datagram := self._receive(left):
+                for awaited in self._answers, self._given_up:
+                    if awaited.get(datagram[v2.NONCE_IN_ANSWER], b"") is None:
+                        awaited[datagram[v2.NONCE_IN_ANSWER]] = datagram
         self._silences = min(self._silences + 1, 20)
         return b""
 
     def leftovers(self) -> bytes:
-        return b"".join(filter(None, self._answers.values()))
+        return b"".join(filter(None, [*self._given_up.values(), *self._answers.values()]))
 
     def _post(self, request: bytes) -> None:
         self._answers[request[v2.NONCE_IN_REQUEST]] = None

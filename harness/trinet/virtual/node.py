@@ -110,7 +110,7 @@ class VirtualNode:
 
     def _signed(self, frame: bytes, result: bytes, operands: bytes, status: bytes = b"") -> bytes:
         node_id, key, usual_status = self._signing
-        tag: bytes = siphash24(operands + result + node_id, key=key).digest()
+        tag = siphash24(operands + result + node_id, key=key).digest()
         return b"".join((_ANSWER_MAGIC, result, status or usual_status, frame[1:5], node_id, tag))
 
 
@@ -119,6 +119,8 @@ def _word(plane: int, chunk: int) -> int:
 
 
 def _dot(mac32: bytes) -> bytes:
+    w: int
+    x: int
     w, x = _OPERANDS(mac32)
     both_nonzero = (w ^ w >> 1) & (x ^ x >> 1) & _LOW_BITS
     return _BYTES[both_nonzero.bit_count() - 2 * ((w ^ x) & both_nonzero).bit_count()]
