@@ -111,6 +111,8 @@ async def ethernet_node_ignores_bad_frames_and_other_hosts_traffic(dut):
         "a multicast sender": Ether(src="03:00:00:00:00:01", dst=NODE_MAC) / good[IP],
         "another address": ip(dst="192.0.2.3") / udp,
         "another port": datagram(INFO, dport=v2.UDP_PORT + 1),
+        "another EtherType": Ether(src=HOST_MAC, dst=NODE_MAC, type=0x88B5) / bytes(good[IP]),
+        "another IP version": ip(version=6) / udp,
         "a VLAN": Ether(src=HOST_MAC, dst=NODE_MAC) / Dot1Q() / good[IP],
         "TCP": ip() / TCP(dport=v2.UDP_PORT) / INFO,
         "an echo reply": ip() / ICMP(type=0),

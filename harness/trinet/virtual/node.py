@@ -119,8 +119,7 @@ def _word(plane: int, chunk: int) -> int:
 
 
 def _dot(mac32: bytes) -> bytes:
-    w: int
-    x: int
     w, x = _OPERANDS(mac32)
     both_nonzero = (w ^ w >> 1) & (x ^ x >> 1) & _LOW_BITS
-    return _BYTES[both_nonzero.bit_count() - 2 * ((w ^ x) & both_nonzero).bit_count()]
+    total: int = both_nonzero.bit_count() - 2 * ((w ^ x) & both_nonzero).bit_count()
+    return _BYTES[total]
