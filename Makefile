@@ -33,6 +33,7 @@ bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/link_times.py
 	$(BIN)/python benchmarks/fleet.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/audit.py
 
 soak: .venv/.dev

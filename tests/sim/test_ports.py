@@ -12,8 +12,9 @@ from traffic import random_traffic, twin_of
 from trinet import Connection, InputError, Plan, run
 from trinet.wire import v2
 from trinet.wire.capacity import WEIGHT_WORDS
-from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.common import DEFAULT_NODE_ID, Op
 from trinet_sim.build import build, own_design
+from trinet_sim.ethernet import EthernetNode, udp_frame
 from trinet_sim.port import simulated_node
 
 SETKEY = b"\xaa\x55\x02abcd" + KEY + b"\0"
@@ -103,3 +104,20 @@ def test_a_simulator_that_dies_is_a_lost_link(tiny):
     with closing(simulated_node("icarus", DEFAULT_NODE_ID, full=False)) as link:
         report = run_on(link, tiny, setkey=True, progress=lambda *_: link.simulator._process.kill())
     assert (report.verdict, report.tally.rejected) == ("incomplete", {"hole": 1})
+
+
+def test_datagrams_that_find_no_room_are_dropped_whole_and_counted():
+    node, info = EthernetNode(DEFAULT_NODE_ID), (b"\xaa\x55\x10" + bytes(21)).ljust(v2.INFO_ANSWER_SIZE, b"\0")
+    with closing(node.uart):
+        ask(node.uart, SETKEY, 19)
+        twin = twin_of(node.datagram(info), WEIGHT_WORDS)
+        # The digest keeps the core busy while the loads arrive. Three fit, and so does the short one after the rest.
+        work = [(v2.Header(Op.DIGEST, 1, words=8000), b"")]
+        work += [(v2.Header(Op.LOAD, nonce, 1024), os.urandom(1024)) for nonce in range(2, 8)]
+        work += [(v2.Header(Op.DIGEST, 8, words=256), b"")]
+        requests = [v2.request(header, data, DEFAULT_NODE_ID, twin.resident.epoch, KEY) for header, data in work]
+        for request in requests:
+            node.send(udp_frame(request))
+        for request in *requests[:4], requests[-1]:
+            assert node.receive(500_000) == twin.datagram(request)
+        assert v2.Info.unpack(node.datagram(info)[14:-8])[-2:] == (3, 0)
