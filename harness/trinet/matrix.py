@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, largest, to_digits
 
@@ -23,6 +25,11 @@ class Matrix:
     planes: int = 1
     first_row: int = 0
     """Where these rows start in the model's matrix, if they are only a part of it."""
+
+    @classmethod
+    def of_codes(cls, layer: int, kind: str, codes: NDArray[Any], planes: int) -> "Matrix":
+        """Whole numbers of any type, held in the narrowest that `planes` digits fit."""
+        return cls(layer, kind, codes.astype(np.int8 if largest(planes) <= 127 else np.int16, order="C"), planes)
 
     @property
     def name(self) -> str:

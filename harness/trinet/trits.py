@@ -63,3 +63,9 @@ def pack_fives(trits: Trits) -> Bytes:
         packed *= 3
         packed += digits[..., place::5]
     return packed
+
+
+def unpack_fives(packed: Bytes) -> Trits:
+    """The inverse of `pack_fives`, for bytes below 243."""
+    digits = np.arange(3**5)[:, None] // 3 ** np.arange(5) % 3
+    return np.asarray(((digits + 1) % 3 - 1).astype(np.int8).take(packed, axis=0).reshape(*packed.shape[:-1], -1))

@@ -19,6 +19,8 @@ COMMANDS = {
     "audit": "check a log, with no node and no trust in whoever wrote it",
     "report": "audit a log, and write the verdict as one HTML page",
     "proof": "make or check the proof that one record is in a log",
+    "compile": "round a float model to the fewest planes that keep a contract, and certify it",
+    "certificate": "check or revoke a compiled model's certificate, or test new text for drift",
     "node": "serve a virtual or simulated node on a pty or a socket",
     "keygen": "write a new key file",
     "ports": "list the serial ports that may be boards, without writing to any",

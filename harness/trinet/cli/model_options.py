@@ -16,13 +16,18 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="PATH", help="a file, a folder or a Hugging Face name (default: the bundled model)")
     planes = "ternary planes for each matrix that is not ternary (default: %(default)s)"
     add("--planes", type=whole_number(1, CONTRACT.plane_limit), default=DEFAULT_PLANES, metavar="N", help=planes)
+    add("--level", type=_level, metavar="N", help="of a compiled model: a number, or routed (default: as certified)")
     add("--tokenizer", type=Path, metavar="FILE", help="a tokenizer.json (default: the model's own)")
     add("--start-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
 
 
 def model_from(args: argparse.Namespace) -> Model:
     tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
-    model = load_model(args.model, args.planes)
+    model = load_model(args.model, args.planes, args.level)
     if args.start_token is not None:
         model = replace(model, start_token=args.start_token)
     return model.with_tokenizer(tokenizer) if tokenizer else model
+
+
+def _level(text: str) -> int | str:
+    return text if text == "routed" else whole_number(0)(text)

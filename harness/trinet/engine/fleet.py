@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +19,15 @@ from trinet.matrix import Matrix
 from trinet.tally import Tally
 from trinet.trits import Integers
 
+Node = TypeVar("Node")
 Share = tuple[NodeEngine, list[tuple[int, Matrix]]]
 """A node, and its parts of some matrices, each with the index of its matrix."""
 
 
-def shard(matrices: Sequence[Matrix], nodes: Sequence[NodeEngine]) -> list[Share]:
+def shard(matrices: Sequence[Matrix], nodes: Sequence[Node]) -> list[tuple[Node, list[tuple[int, Matrix]]]]:
     """Cut the rows, taken end to end, into runs of equal weight. Most matrices stay whole, so few vectors go twice."""
     total = sum(matrix.weights.size * matrix.planes for matrix in matrices)
-    shares: list[Share] = [(node, []) for node in nodes]
+    shares: list[tuple[Node, list[tuple[int, Matrix]]]] = [(node, []) for node in nodes]
     before = 0
     for index, matrix in enumerate(matrices):
         row_size = matrix.columns * matrix.planes

@@ -15,6 +15,7 @@ from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT
 
 DEFAULT_PLANES = 5
+COMPILED_MANIFEST = "compiled.json"
 HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<file>\w[\w./-]*))?", re.ASCII)
 FILE_SUFFIXES = (".tc02", ".gguf", ".safetensors", ".bin")
 
@@ -23,13 +24,22 @@ def bundled_path() -> Path:
     return Path(str(files("trinet_models") / "reference.tc02"))
 
 
-def load_model(source: str | PathLike[str] | None = None, planes: int = DEFAULT_PLANES) -> Model:
+def load_model(
+    source: str | PathLike[str] | None = None, planes: int = DEFAULT_PLANES, level: int | str | None = None
+) -> Model:
     """Read a model file, a folder or a Hugging Face name, or the bundled model if none is given.
 
     Matrices that are not ternary are rounded to `planes` planes. A `Path` is never looked up on the Hub.
+    Of a compiled model, `level` chooses a level by its number, or "routed", in place of the compiler's choice.
     """
     if not 1 <= planes <= CONTRACT.plane_limit:
         raise InputError(f"planes is {planes}, outside 1..{CONTRACT.plane_limit}")
+    if source is not None and (Path(source) / COMPILED_MANIFEST).is_file():
+        from trinet.model.compiled import read_compiled
+
+        return read_compiled(Path(source), locate(source)[1], level)
+    if level is not None:
+        raise InputError("only a model from `trinet compile` has levels")
     if source is None:
         return tc02.read_tc02(bundled_path(), "reference.tc02 (bundled)")
     try:

@@ -60,6 +60,7 @@ class JsonTokenizer(Tokenizer):
         if isinstance(self._tokenizer.model, tokenizers.models.BPE):
             self._tokenizer.model.dropout = None
         self.size = max(self._tokenizer.get_vocab().values(), default=-1) + 1
+        self.definition = definition
         self.sha256 = hashlib.sha256(definition.encode()).hexdigest()
 
     def encode(self, text: str) -> list[int]:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from trinet.numeric_contract import CONTRACT, json_sha256
 from trinet.trits import largest
 
 Gate = Literal["silu", "relu2"]
+Outside = Literal["escalate", "abstain"]
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,16 @@ class Network:
 
 
 @dataclass(frozen=True, eq=False)
+class Router:
+    """Runs a cheaper network while the gap between its two best logits averages at least `margin`."""
+
+    network: Network
+    margin: int
+    context: int
+    outside: Outside
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     sha256: str
@@ -185,6 +197,8 @@ class Model:
     start_token: int = 0
     stop_tokens: tuple[int, ...] = (0,)
     chat_template: str | None = None
+    router: Router | None = None
+    compiled_folder: Path | None = None
 
     @property
     def shape(self) -> Shape:

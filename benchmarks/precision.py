@@ -1,0 +1,120 @@
+"""Compiles SmolLM2 under the worked example, then sets it beside llama.cpp's quantisations on fresh text.
+
+Needs llama.cpp's programs on PATH, and fetches the model. With a folder as argument, the compiled model is kept there
+and is not compiled again.
+"""
+
+import json
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from precision_texts import table, write_domain
+from trinet.model.load import load_model, open_checkpoint
+from trinet.precision.certificate import read_certificate
+from trinet.precision.corpus import deal, draw_pieces, read_domain
+from trinet.precision.documents import read_documents
+from trinet.precision.evaluator import Evaluator
+from trinet.precision.metrics import judge
+from trinet.precision.reference import Reference
+from trinet.precision.source import open_source
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "contract.yaml"
+FRESH_TOKENS = 4096
+QUANTISATIONS = ("IQ4_NL", "Q5_0", "Q4_K_M", "Q5_K_M")
+GGUF_NAMES = {"wq": "attn_q", "wk": "attn_k", "wv": "attn_v", "wo": "attn_output"}
+
+
+def compile_example(folder):
+    write_domain(folder)
+    contract, started = shutil.copy(EXAMPLE, folder), time.perf_counter()
+    command = [sys.executable, "-m", "trinet", "compile", SMOLLM2, "--contract", contract, "--out", folder / "out"]
+    subprocess.run(command, check=False)
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{time.perf_counter() - started:.0f} s, {used.ru_utime + used.ru_stime:.0f} s of CPU, {peak / 1e9:.2f} GB")
+
+
+def write_gguf(path, reference, model):
+    shape, writer = reference.shape, gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(shape.layers)
+    writer.add_head_count(shape.heads)
+    writer.add_head_count_kv(shape.kv_heads)
+    writer.add_embedding_length(shape.width)
+    writer.add_feed_forward_length(shape.feed_forward)
+    writer.add_context_length(model.context)
+    writer.add_layer_norm_rms_eps(reference.final_norm.epsilon)
+    writer.add_rope_freq_base(round((reference.frequencies[0] / reference.frequencies[1]) ** (shape.head_size / 2)))
+    vocabulary = json.loads(model.tokenizer.definition)["model"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(vocabulary["vocab"], key=vocabulary["vocab"].get))
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in vocabulary["merges"]])
+    writer.add_tensor("token_embd.weight", reference.embedding)
+    writer.add_tensor("output_norm.weight", reference.final_norm.gains)
+    for layer, norms in enumerate(reference.norms):
+        for name, norm in zip(("attn_norm", "ffn_norm"), norms, strict=True):
+            writer.add_tensor(f"blk.{layer}.{name}.weight", norm.gains)
+    for (layer, kind), weights in reference.weights.items():
+        if kind in ("wq", "wk"):
+            weights = weights.reshape(-1, 2, shape.head_size // 2, shape.width).swapaxes(1, 2).reshape(weights.shape)
+        writer.add_tensor(f"blk.{layer}.{GGUF_NAMES.get(kind, f'ffn_{kind}')}.weight", weights)
+    for part in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
+        part()
+
+
+def llama_cpp_files(scratch, reference, model, calibration):
+    """Each is made with an importance matrix, from the compiler's own calibration text."""
+    source, text, importance = scratch / "float.gguf", scratch / "calibration.txt", scratch / "importance.gguf"
+    write_gguf(source, reference, model)
+    text.write_text("\n".join("".join(model.tokenizer.decode(piece.tokens[1:])) for piece in calibration), "utf-8")
+    quietly = {"capture_output": True, "check": True}
+    subprocess.run(["llama-imatrix", "-m", source, "-f", text, "-o", importance, "--no-ppl", "-t", "1"], **quietly)
+    for name in QUANTISATIONS:
+        subprocess.run(["llama-quantize", "--imatrix", importance, source, scratch / f"{name}.gguf", name], **quietly)
+        yield name, scratch / f"{name}.gguf"
+
+
+def compare(folder, scratch):
+    certificate = read_certificate(folder / "out")[0]
+    contract, (reference, model) = certificate.contract, open_source(SMOLLM2)
+    evaluator, fresh = Evaluator(reference), []
+    for name in contract.domain:
+        documents = read_documents((folder / f"fresh-{name}").iterdir(), "file")
+        fresh += draw_pieces(name, documents, model, contract.system.context, FRESH_TOKENS)
+
+    def row(name, candidate, block_bits, size):
+        readings = evaluator.read(candidate, fresh)
+        tokens = np.concatenate([reading.tokens for reading in readings])
+        failed = [result for result in judge(contract, readings) if not result.passed]
+        if name == "trinet compile":
+            print(*(f"fresh text: {result}" for result in judge(contract, readings)), sep="\n", flush=True)
+        figures = f"{tokens['kl'].mean():.4f}", f"{1 - tokens['disagrees'].mean():.1%}", len(failed)
+        return name, f"{block_bits:.2f}", f"{size / 1e6:.1f}", *figures
+
+    # A plane takes a fifth of a byte, and each row has a scale of 32 bits.
+    weights = sum(matrix.size for matrix in reference.weights.values())
+    bits = certificate.evidence.levels[-1].planes * 8 / 5 + 32 * sum(map(len, reference.weights.values())) / weights
+    rows = [row("trinet compile", load_model(folder / "out").network, bits, certificate.bits.total / 8)]
+    calibration = deal(contract, read_domain(contract, folder), model).calibration
+    for name, path in llama_cpp_files(scratch, reference, model, calibration):
+        blocks = [tensor for tensor in gguf.GGUFReader(path).tensors if "blk" in tensor.name and len(tensor.shape) == 2]
+        bits = 8 * sum(tensor.n_bytes for tensor in blocks) / weights
+        rows.append(row(f"llama.cpp {name}", Reference.of(open_checkpoint(path)), bits, path.stat().st_size))
+    table("Model | Bits a block weight | Whole, MB | Mean KL | Top-1 agreement | Clauses failed", rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        home = Path(sys.argv[1] if sys.argv[1:] else temporary)
+        if not (home / "out").exists():
+            compile_example(home)
+        compare(home, Path(temporary))

@@ -1,0 +1,124 @@
+"""`trinet certificate`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import get_args
+
+from trinet.audit.signing import PublicKey
+from trinet.cli.options import add_json_option
+from trinet.cli.stages import Stages
+from trinet.cli.text import printable
+from trinet.errors import CheckError, InputError
+from trinet.precision.certificate import Certificate, read_certificate
+from trinet.precision.documents import Unit
+from trinet.precision.evidence import Result
+from trinet.precision.monitor import measure_drift
+from trinet.precision.standing import check_certificate
+from trinet.precision.status import Standing, Status
+from trinet.precision.trust import TrustStore
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    check = actions.add_parser("check", help="show a compiled model's status; exits 0 only for CERTIFIED")
+    revoke = actions.add_parser("revoke", help="record that a certificate no longer holds")
+    drift = actions.add_parser("drift", help="test whether new text is like the certified text")
+    trust = actions.add_parser("trust", help="trust the certificates that a key signs")
+    for action, function in ((check, _check), (revoke, _revoke), (drift, _drift), (trust, _trust)):
+        action.set_defaults(action=function)
+    for action in (check, revoke, drift):
+        action.add_argument("folder", type=Path, metavar="DIR", help="a compiled model")
+    check.add_argument("--public-key", metavar="FILE", help="trust this signer alone (default: those you trust)")
+    revoke.add_argument("--reason", type=printable, default="no reason was given", metavar="TEXT")
+    drift.add_argument("files", type=Path, nargs="+", metavar="FILE", help="UTF-8 texts")
+    drift.add_argument("--slice", metavar="NAME", help="the slice that they should be like (default: any)")
+    drift.add_argument("--document", choices=get_args(Unit), help="what counts as one (default: as in the contract)")
+    drift.add_argument("--reference", metavar="MODEL", help="the float model, to measure the metrics again too")
+    drift.add_argument("--record", action="store_true", help="if there is drift, make the status PROVISIONAL")
+    trust.add_argument("key", metavar="FILE", help="the signer's public key")
+    add_json_option(check)
+    add_json_option(drift)
+
+
+def main(args: argparse.Namespace) -> int:
+    return int(args.action(args))
+
+
+def show_standing(folder: Path, standing: Standing, as_json: bool) -> int:
+    """The figures of a certificate that does not verify are not shown."""
+    believed = standing.status not in (Status.UNVERIFIED, Status.REVOKED)
+    certificate, identity = read_certificate(folder) if believed else (None, None)
+    if as_json:
+        body = certificate and certificate.model_dump(mode="json")
+        print(json.dumps(standing._asdict() | {"id": identity, "certificate": body}))
+    else:
+        print(*map(printable, [*(_summary(certificate) if certificate else []), str(standing)]), sep="\n")
+    return 0 if standing.status == Status.CERTIFIED else CheckError.exit_status
+
+
+def _check(args: argparse.Namespace) -> int:
+    if not args.folder.is_dir():
+        raise InputError(f"{args.folder} is not a folder; give the one that `trinet compile` wrote")
+    signer = PublicKey.read(args.public_key) if args.public_key else None
+    return show_standing(args.folder, check_certificate(args.folder, signer=signer), args.json)
+
+
+def _revoke(args: argparse.Namespace) -> int:
+    path = TrustStore().record(read_certificate(args.folder)[1], "revoked", args.reason)
+    print(printable(f"REVOKED, by {path}. Others need a copy of that file."))
+    return 0
+
+
+def _trust(args: argparse.Namespace) -> int:
+    print(printable(f"trusted, until you delete {TrustStore().trust(PublicKey.read(args.key))}"))
+    return 0
+
+
+def _drift(args: argparse.Namespace) -> int:
+    found, results, reasons = measure_drift(
+        args.folder,
+        args.files,
+        slice_name=args.slice,
+        document=args.document,
+        reference=args.reference,
+        progress=Stages(),
+    )
+    if reasons and args.record:
+        TrustStore().record(read_certificate(args.folder)[1], "drifted", "; ".join(reasons))
+    if args.json:
+        measured = [result.model_dump() for result in results]
+        print(json.dumps({"drift": bool(reasons), "reasons": reasons, "results": measured} | found._asdict()))
+    else:
+        strange = (
+            f"{found.strange} of {found.documents} documents are strange; the chance of as many is {found.chance:.2g}"
+        )
+        verdict = f"DRIFT: {'; '.join(reasons)}" if reasons else "NO DRIFT FOUND"
+        print(*map(printable, [*map(_clause, results), f"text      {strange}", verdict]), sep="\n")
+    return CheckError.exit_status if reasons else 0
+
+
+def _clause(result: Result) -> str:
+    return f"{'pass' if result.passed else 'FAIL':<10}{result}"
+
+
+def _summary(certificate: Certificate) -> list[str]:
+    evidence, bits = certificate.evidence, certificate.bits
+    lines = [
+        _clause(result) for result in evidence.clauses if not (result.passed and result.metric.startswith("bits in"))
+    ]
+    lines.append(f"levels    {', '.join(f'{level.planes:.2f}' for level in evidence.levels)} planes a block weight")
+    if routed := evidence.routed:
+        kept = (
+            "keeps" if all(result.passed for result in routed.results if result.slice and result.required) else "breaks"
+        )
+        state = "on" if routed.route.default else "off"
+        lines.append(
+            f"router    {state} by default: it {kept} the limits, at {routed.work:.0%} of the top level's work"
+        )
+    return [
+        *lines,
+        f"worst     mean KL {evidence.worst_input.kl:.3g}, of {evidence.worst_input.tried:,} inputs tried",
+        f"bits      {bits.total:,}: {', '.join(f'{count:,} {kind}' for kind, count in bits)}",
+        f"signer    {certificate.signer}",
+    ]

@@ -1,0 +1,33 @@
+"""`trinet compile`."""
+
+import argparse
+from pathlib import Path
+
+from trinet.audit.signing import SigningKey
+from trinet.cli.certificate import show_standing
+from trinet.cli.options import add_json_option
+from trinet.cli.stages import Stages
+from trinet.model.tokenizer import read_tokenizer
+from trinet.precision.compiler import compile_model
+from trinet.precision.standing import check_certificate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a float Llama model: a file, a folder or a Hugging Face name")
+    add("--contract", type=Path, required=True, metavar="FILE", help="the behaviour to keep, in YAML")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder, which --model then takes")
+    add("--sign-key", metavar="FILE", help="signs the certificate (default: your own key, made on first use)")
+    add("--tokenizer", type=Path, metavar="FILE", help="a tokenizer.json (default: the model's own)")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers run the evaluations")
+    add_json_option(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    key = SigningKey.read(args.sign_key) if args.sign_key else None
+    tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
+    out = args.out.resolve()
+    compile_model(
+        args.model, args.contract, args.out, key=key, tokenizer=tokenizer, scheduler=args.scheduler, progress=Stages()
+    )
+    return show_standing(out, check_certificate(out, signer=key and key.public), args.json)

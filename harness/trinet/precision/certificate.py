@@ -1,0 +1,114 @@
+"""The certificate: what it holds, and how it is signed, written and read."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, Field, ValidationError
+
+from trinet.audit.signing import PublicKey, SigningKey
+from trinet.errors import InputError
+from trinet.inference.tables import tables
+from trinet.model.record import Record, first_fault
+from trinet.model.text_file import read_text
+from trinet.model.types import Model
+from trinet.numeric_contract import CONTRACT, json_sha256
+from trinet.precision.contract import Contract
+from trinet.precision.drift import Profile
+from trinet.precision.evidence import Evidence
+from trinet.precision.status import Status
+
+CERTIFICATE, CONTRACT_COPY = "certificate.json", "contract.yaml"
+LARGEST_CERTIFICATE = 8 << 20
+SIGNED_PREFIX = b"trinet certificate 1\n"
+"""Keeps this signature from standing for anything else that the same key signs."""
+
+
+class Bits(Record):
+    """Every byte of the model, its contract and this certificate is in exactly one class."""
+
+    representational: int
+    structural: int
+    residual: int
+    assurance: int
+
+    @property
+    def total(self) -> int:
+        return self.representational + self.structural + self.residual + self.assurance
+
+
+class Certificate(Record):
+    version: Literal[1] = 1
+    status: Status
+    reasons: list[str]
+    issued: AwareDatetime
+    expires: AwareDatetime
+    signer: str = Field(pattern="^[0-9a-f]{64}$")
+    compiler: str
+    reference: str
+    reference_sha256: str
+    contract: Contract
+    texts: dict[str, str]
+    """The hashes of the calibration, search and acceptance pieces."""
+    files: dict[str, str]
+    system: dict[str, str]
+    """The hashes of all that decides what the model answers."""
+    evidence: Evidence
+    bits: Bits
+    profiles: dict[str, Profile]
+    limitations: list[str]
+
+
+class Signed(Record):
+    """The signature covers the data, not its layout, so no way of saving the file changes its id."""
+
+    certificate: dict[str, Any]
+    signature: str = Field(pattern="^[0-9a-f]{128}$")
+
+    @classmethod
+    def of(cls, certificate: Certificate, key: SigningKey) -> "Signed":
+        body = certificate.model_dump(mode="json")
+        return cls(certificate=body, signature=key.sign(SIGNED_PREFIX + json_sha256(body).encode()).hex())
+
+    @property
+    def id(self) -> str:
+        return json_sha256(self.certificate)
+
+    def encode(self) -> bytes:
+        return json.dumps(self.model_dump(), separators=(",", ":")).encode() + b"\n"
+
+
+def read_certificate(folder: Path) -> tuple[Certificate, str]:
+    """A certificate that its own signer signed, and its id. Whether to trust that signer is the caller's to decide."""
+    path = folder / CERTIFICATE
+    try:
+        signed = Signed.model_validate_json(read_text(path, LARGEST_CERTIFICATE))
+        certificate = Certificate.model_validate(signed.certificate)
+    except ValidationError as error:
+        raise InputError(f"{path} is not a certificate of version 1: {first_fault(error)}") from error
+    signer = PublicKey(bytes.fromhex(certificate.signer))
+    if not signer.verifies(bytes.fromhex(signed.signature), SIGNED_PREFIX + signed.id.encode()):
+        raise InputError(f"{path} does not match its signature")
+    return certificate, signed.id
+
+
+def system_hashes(model: Model, temperature: float, chat: bool, context: int) -> dict[str, str]:
+    router = model.router
+    return {
+        "model": model.sha256,
+        "level": model.network.sha256,
+        "router": json_sha256(router and [router.network.sha256, router.margin, router.context, router.outside]),
+        "tokenizer": model.tokenizer.sha256,
+        "start and stop tokens": json_sha256([model.start_token, model.stop_tokens]),
+        "chat template": json_sha256(model.chat_template if chat else None),
+        "sampler": json_sha256([CONTRACT.sampler, float(temperature)]),
+        "context": json_sha256(context),
+        "numeric contract": CONTRACT.sha256,
+        "tables": tables().sha256,
+    }
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,149 @@
+"""The compiler's stages, in order."""
+
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from trinet.audit.signing import SigningKey
+from trinet.errors import CheckError, InputError
+from trinet.inference.prompt import prompt_tokens
+from trinet.model.compiled import write_compiled
+from trinet.model.tokenizer import Tokenizer
+from trinet.model.types import Model, Network
+from trinet.precision.certificate import CONTRACT_COPY, Certificate
+from trinet.precision.contract import Contract
+from trinet.precision.contract_file import read_contract
+from trinet.precision.controls import run_controls
+from trinet.precision.corpus import Corpus, Piece, deal, read_domain
+from trinet.precision.design import Designer
+from trinet.precision.drift import Profile
+from trinet.precision.encoder import Encoder
+from trinet.precision.evaluator import Evaluator, open_workers
+from trinet.precision.evidence import Evidence
+from trinet.precision.issue import issue
+from trinet.precision.metrics import ANSWERS
+from trinet.precision.page import REPORT, render_report
+from trinet.precision.progress import Progress, silently
+from trinet.precision.readings import Reading
+from trinet.precision.reference import Reference
+from trinet.precision.sensitivity import measure_curvature
+from trinet.precision.source import open_source
+from trinet.precision.symmetry import canonical
+from trinet.precision.trust import TrustStore
+from trinet.precision.verification import verify
+
+CANONICAL_TOLERANCE = 1e-5
+"""Mean KL. Float32's own rounding gives about a hundredth of this."""
+
+
+def compile_model(
+    source: str | PathLike[str],
+    contract_path: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    key: SigningKey | None = None,
+    tokenizer: Tokenizer | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silently,
+) -> Certificate:
+    """Writes the folder `out`, whole or not at all. Raises `CheckError`, and writes nothing, if a control fails."""
+    contract, contract_text = read_contract(Path(contract_path))
+    domain = read_domain(contract, Path(contract_path).parent)
+    with _staged(Path(out)) as folder, open_workers(scheduler) as workers:
+        key = key or TrustStore().own_key()
+        with progress("read the model and the texts", "pieces"):
+            reference, model = open_source(source)
+            model = model.with_tokenizer(tokenizer) if tokenizer else model
+            model.shape.require_tokens("start token", model.start_token)
+            if contract.system.context > model.context:
+                raise InputError(
+                    f"system.context is {contract.system.context:,}, and the model holds {model.context:,}"
+                )
+            corpus, answers = deal(contract, domain, model), _answers(contract, model, reference)
+        evaluator = Evaluator(reference, workers)
+        with progress("run the controls", "pieces"):
+            controls = run_controls(contract, evaluator, model.network, corpus.search + answers)
+        encoder, canonical_kl = prepare(evaluator, model.network, corpus.calibration, progress)
+        design = Designer(contract, encoder, evaluator, corpus.search + answers, _growth(corpus), progress).design()
+        del encoder
+        with progress("export", "files"):
+            write_compiled(folder, replace(model, network=design.network), design.levels, design.route)
+            (folder / CONTRACT_COPY).write_bytes(contract_text.encode())
+        found = verify(
+            folder, contract, evaluator, corpus.acceptance + answers, len(design.levels), design.route, progress
+        )
+        evidence = Evidence(
+            canonical_kl=canonical_kl,
+            controls=controls,
+            levels=found.levels,
+            routed=found.routed,
+            worst_input=found.worst_input,
+            limits=found.limits,
+            tokens_compared=evaluator.tokens_compared,
+        )
+        with progress("certify", "files"):
+            profiles = {name: _profile(name, corpus, found.readings) for name in contract.domain}
+            certificate = issue(folder, contract, model, corpus.hashes(), evidence, profiles, key)
+            (folder / REPORT).write_text(render_report(certificate), "utf-8")
+    return certificate
+
+
+def prepare(
+    evaluator: Evaluator, template: Network, calibration: Sequence[Piece], progress: Progress = silently
+) -> tuple[Encoder, float]:
+    """Canonicalises, measures and transforms. Also gives the mean KL that canonicalising cost."""
+    with progress("canonicalise", "pieces") as step:
+        model = canonical(evaluator.reference)
+        moved = max(float(reading.tokens["kl"].mean()) for reading in evaluator.read(model, calibration[:2], step))
+        if moved > CANONICAL_TOLERANCE:
+            raise CheckError(f"canonicalising changed the model, by a mean KL of {moved:.3g}")
+    with progress("measure sensitivity", "tokens") as step:
+        curvatures = measure_curvature(model, [piece.tokens[:-1] for piece in calibration], step)
+    with progress("transform", "matrices") as step:
+        return Encoder(model, curvatures, template, step), moved
+
+
+def _answers(contract: Contract, model: Model, reference: Reference) -> list[Piece]:
+    pieces = []
+    for number, answer in enumerate(contract.answers, 1):
+        prompt = prompt_tokens(model, answer.prompt, contract.system.chat)
+        if (length := len(prompt) + answer.tokens - 1) > contract.system.context:
+            raise InputError(
+                f"answer {number} takes {length:,} tokens, and system.context is {contract.system.context:,}"
+            )
+        tokens = (*prompt, *reference.greedy(prompt, answer.tokens, model.stop_tokens))
+        pieces.append(Piece(ANSWERS, str(number), tokens, len(prompt) - 1))
+    return pieces
+
+
+def _growth(corpus: Corpus) -> float:
+    acceptance, search = (len({piece.document for piece in part}) for part in (corpus.acceptance, corpus.search))
+    return acceptance / search
+
+
+def _profile(name: str, corpus: Corpus, readings: Sequence[Reading]) -> Profile:
+    calibration = [piece for piece in corpus.calibration if piece.slice == name]
+    return Profile.of(calibration, [reading for reading in readings if reading.piece.slice == name])
+
+
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """A folder beside `out` that takes its name only once all is written."""
+    target = out.resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{out} exists, and is never overwritten")
+    folder = target.with_name(f"{target.name}.partial-{secrets.token_hex(4)}")
+    try:
+        folder.mkdir(parents=True)
+        yield folder
+        if target.exists():
+            target.rmdir()
+        folder.rename(target)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

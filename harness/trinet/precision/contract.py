@@ -1,0 +1,143 @@
+"""The contract: what must be kept, on which text, how surely, and at what cost. Its schema is published from here."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from trinet.inference.sampler import COLDEST, HOTTEST
+from trinet.model.compiled import MOST_LEVELS
+from trinet.model.record import Record
+from trinet.model.types import Outside
+from trinet.numeric_contract import CONTRACT
+from trinet.precision.documents import Unit
+
+Name = Annotated[str, Field(min_length=1, max_length=80)]
+Share = Annotated[float, Field(ge=0, le=1)]
+TokenCount = Annotated[int, Field(ge=64, le=1 << 20)]
+
+
+class AtMost(Record):
+    max: float = Field(ge=0)
+
+
+class Tail(Record):
+    above: float = Field(gt=0)
+    """A token's KL, in nats, past which it counts."""
+    max: Share
+
+
+class Agreement(Record):
+    min: Share
+
+
+class Ratio(Record):
+    max: float = Field(ge=1)
+
+
+class Protected(Record):
+    mean_kl: AtMost | None = None
+    """KL of the compiled model's next-token distribution from the float model's, in nats, averaged over tokens."""
+    tail_kl: Tail | None = None
+    """The share of tokens whose KL is above a level."""
+    top1_agreement: Agreement | None = None
+    """The share of positions where both models find the same token likeliest."""
+    perplexity_ratio: Ratio | None = None
+    """The compiled model's perplexity over the float model's."""
+    calibration_shift: AtMost | None = None
+    """How far overconfidence moves, either way: the likeliest token's probability less how often it is right."""
+
+
+class Slice(Record):
+    files: list[str] = Field(min_length=1, max_length=1024)
+    """Paths or glob patterns of UTF-8 texts, relative to the contract."""
+    document: Unit = "file"
+    """What counts as one independent sample."""
+    required: bool = True
+    """If false, a failure here gives DOMAIN_RESTRICTED, and the search spends no planes on this slice."""
+    protect: Protected = Protected()
+    """Limits for this slice, which replace the contract's own for the same metrics."""
+
+
+class System(Record):
+    context: int = Field(256, ge=2, le=8192)
+    """The longest sequence that is tested, and so covered."""
+    temperature: float = Field(0, ge=0, le=HOTTEST)
+    chat: bool = True
+    """Whether prompts go through the model's chat template."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if 0 < self.temperature < COLDEST:
+            raise ValueError(f"the temperature must be 0, or at least {COLDEST}")
+        return self
+
+
+class Answer(Record):
+    prompt: str
+    tokens: int = Field(8, ge=1, le=256)
+    """How much of the float model's greedy answer must stay the same."""
+
+
+class Budget(Record):
+    nodes: int | None = Field(None, ge=1, le=1024)
+    """The weights must stay in the memory of this many nodes."""
+    planes: float | None = Field(None, ge=1, le=CONTRACT.plane_limit)
+    """The most planes a block weight, on average, with all levels counted."""
+
+
+class Escalation(Record):
+    levels: int = Field(3, ge=1, le=MOST_LEVELS)
+    """The most nested levels. With 1 there is no router."""
+    outside: Outside = "escalate"
+    """What the router does outside its envelope."""
+    min_answered: Share = 0.5
+    """With abstain: the least share of positions that it must answer."""
+
+
+class Evidence(Record):
+    calibration_tokens: TokenCount = 8192
+    """From each slice, as are the next two."""
+    search_tokens: TokenCount = 4096
+    acceptance_tokens: TokenCount = 8192
+    search_trials: int = Field(6, ge=1, le=32)
+    """The most allocations that the search measures."""
+    worst_input_rounds: int = Field(6, ge=1, le=256)
+
+
+class Expiry(Record):
+    days: int = Field(90, ge=1, le=3650)
+
+
+class Contract(Record):
+    """A precision contract for `trinet compile`."""
+
+    version: int = Field(ge=1, le=1)
+    name: Name
+    domain: dict[Name, Slice] = Field(min_length=1, max_length=32)
+    protect: Protected = Protected()
+    """Limits that hold on every slice."""
+    answers: list[Answer] = Field([], max_length=256)
+    """Prompts whose answer must not change."""
+    worst_input_kl: AtMost | None = None
+    """A limit on the mean KL of the worst input that a search finds."""
+    system: System = System()
+    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    """That all bounds hold together."""
+    budget: Budget = Budget()
+    escalation: Escalation = Escalation()
+    evidence: Evidence = Evidence()
+    expiry: Expiry = Expiry()
+
+    def limits(self, name: str) -> dict[str, Record]:
+        """Each protected metric of a slice, with its limit."""
+        both = (*self.protect, *self.domain[name].protect)
+        return {metric: limit for metric, limit in both if limit is not None}
+
+    @model_validator(mode="after")
+    def _binding(self) -> Self:
+        if not any(part.required for part in self.domain.values()):
+            raise ValueError("at least one slice must be required")
+        for name in self.domain:
+            if not self.limits(name):
+                raise ValueError(f"nothing is protected on the slice {name}: give a metric under protect")
+        return self

@@ -1,0 +1,75 @@
+"""Writes the signed certificate for a verified folder."""
+
+from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
+from pathlib import Path
+
+from trinet.audit.signing import SigningKey
+from trinet.model.compiled import level_file, read_compiled
+from trinet.model.types import Model
+from trinet.precision.certificate import (
+    CERTIFICATE,
+    CONTRACT_COPY,
+    Bits,
+    Certificate,
+    Signed,
+    file_sha256,
+    system_hashes,
+)
+from trinet.precision.contract import Contract
+from trinet.precision.drift import Profile
+from trinet.precision.evidence import Evidence
+from trinet.precision.status import earned
+from trinet.precision.verification import STRUCTURAL_FILES, file_bits
+
+LIMITATIONS = [
+    "It compares with the float model, and says nothing of whether that model is right or safe.",
+    "The bounds are for text drawn like the named slices, whose documents are taken to be independent.",
+    "Each position was judged after the text's own tokens. Two generated texts can still part ways.",
+    "The worst input is the worst that was found, not the worst that exists.",
+    "The integers were computed on a CPU. No board took part.",
+    "Compiling again until acceptance passes, on the same text, weakens the stated confidence.",
+]
+
+
+def issue(
+    folder: Path,
+    contract: Contract,
+    source: Model,
+    texts: dict[str, str],
+    evidence: Evidence,
+    profiles: dict[str, Profile],
+    key: SigningKey,
+) -> Certificate:
+    now, system, standing = datetime.now(UTC).replace(microsecond=0), contract.system, earned(evidence)
+    bits = Bits(
+        representational=file_bits(folder, level_file(0)),
+        structural=file_bits(folder, *STRUCTURAL_FILES),
+        residual=file_bits(folder, *map(level_file, range(1, len(evidence.levels)))),
+        assurance=0,
+    )
+    certificate = Certificate(
+        status=standing.status,
+        reasons=standing.reasons,
+        issued=now,
+        expires=now + timedelta(contract.expiry.days),
+        signer=str(key.public),
+        compiler=f"trinet {version('trinet')}",
+        reference=source.name,
+        reference_sha256=source.sha256,
+        contract=contract,
+        texts=texts,
+        files={path.name: file_sha256(path) for path in sorted(folder.iterdir())},
+        system=system_hashes(read_compiled(folder, folder.name), system.temperature, system.chat, system.context),
+        evidence=evidence,
+        bits=bits,
+        profiles=profiles,
+        limitations=LIMITATIONS,
+    )
+    # The certificate counts its own bits, and writing the count can lengthen it.
+    while True:
+        encoded = Signed.of(certificate, key).encode()
+        if (assurance := 8 * len(encoded) + file_bits(folder, CONTRACT_COPY)) == certificate.bits.assurance:
+            (folder / CERTIFICATE).write_bytes(encoded)
+            return certificate
+        certificate = certificate.model_copy(update={"bits": bits.model_copy(update={"assurance": assurance})})

@@ -1,0 +1,96 @@
+"""Tests new text against a certificate."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from trinet.engine.cpu import CpuEngine
+from trinet.errors import InputError
+from trinet.inference.decoder import Decoder
+from trinet.inference.parallel import map_in_order
+from trinet.inference.scoring import surprise
+from trinet.model.compiled import read_compiled
+from trinet.model.types import Model
+from trinet.precision.certificate import Certificate, read_certificate
+from trinet.precision.corpus import Piece, draw_pieces
+from trinet.precision.documents import Unit, read_documents
+from trinet.precision.drift import Strangeness, chance_of, strangeness
+from trinet.precision.evaluator import Evaluator
+from trinet.precision.evidence import Result
+from trinet.precision.metrics import judge
+from trinet.precision.progress import Progress, silently
+from trinet.precision.routing import routed_readings
+from trinet.precision.source import open_source
+
+
+class Drift(NamedTuple):
+    strangeness: Strangeness
+    results: list[Result]
+    """The slice's clauses on the new text, if the float model was given."""
+    reasons: list[str]
+    """Empty where no drift was found."""
+
+
+def measure_drift(
+    folder: Path,
+    files: Sequence[Path],
+    *,
+    slice_name: str | None = None,
+    document: Unit | None = None,
+    reference: str | PathLike[str] | None = None,
+    progress: Progress = silently,
+) -> Drift:
+    """Without `slice_name`, a document may be like any slice. With `reference`, the metrics are measured again too."""
+    certificate = read_certificate(folder)[0]
+    contract = certificate.contract
+    names = list(contract.domain) if slice_name is None else [slice_name]
+    if names[0] not in contract.domain or (reference and len(names) > 1):
+        raise InputError(f"give --slice, as one of {', '.join(contract.domain)}")
+    model = read_compiled(folder, folder.name, len(certificate.evidence.levels) - 1)
+    if model.sha256 != certificate.system.get("model"):
+        raise InputError(f"{folder} has changed since its certificate was issued")
+    documents = read_documents(files, document or contract.domain[names[0]].document)
+    pieces = draw_pieces(names[0], documents, model, contract.system.context, contract.evidence.acceptance_tokens)
+    firsts = list({piece.document: piece for piece in reversed(pieces)}.values())
+    profiles, risk = [certificate.profiles[name] for name in names], 1 - contract.confidence
+    if len(firsts) < 2 or chance_of(profiles, len(firsts), len(firsts)) > risk:
+        raise InputError(f"{len(firsts)} documents are too few to show drift: give more, or --document paragraph")
+    results = _measure_again(folder, certificate, reference, model, pieces, progress) if reference else []
+    found = strangeness(profiles, firsts, _surprises(model, firsts, progress))
+    reasons = [f"{found.strange} of {found.documents} documents are unlike the certified text"] * (found.chance <= risk)
+    return Drift(found, results, reasons + [str(result) for result in results if not result.allows(result.estimate)])
+
+
+def _surprises(model: Model, pieces: Sequence[Piece], progress: Progress) -> list[float]:
+    decoder, surprises = Decoder(model.network, CpuEngine()), []
+
+    def mean_surprise(piece: Piece) -> float:
+        return fmean(map(surprise, decoder.logit_rows(decoder.fresh().advance(piece.tokens[:-1])), piece.tokens[1:]))
+
+    with progress("score the new text", "documents") as step:
+        for value in map_in_order(mean_surprise, pieces, parallel=True):
+            surprises.append(value)
+            step(len(surprises), len(pieces))
+    return surprises
+
+
+def _measure_again(
+    folder: Path,
+    certificate: Certificate,
+    source: str | PathLike[str],
+    top: Model,
+    pieces: Sequence[Piece],
+    progress: Progress,
+) -> list[Result]:
+    reference, model = open_source(source)
+    if model.sha256 != certificate.reference_sha256:
+        raise InputError(f"{source} is not the certificate's float model, {certificate.reference_sha256}")
+    evaluator, routed = Evaluator(reference), certificate.evidence.routed
+    with progress("compare with the float model", "pieces") as step:
+        readings = evaluator.read(top.network, pieces, step)
+        if routed and routed.route.default:
+            low = read_compiled(folder, folder.name, routed.route.level).network
+            readings = routed_readings(routed.route, evaluator.read(low, pieces, step), readings)
+    return judge(certificate.contract, readings)

@@ -1,0 +1,13 @@
+"""How the compiler says what it is doing."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+Step = Callable[[int, int], None]
+"""Told what is done, and the total."""
+Progress = Callable[[str, str], AbstractContextManager[Step]]
+"""Given a stage's name and the unit that it counts in, and held open while the stage runs."""
+
+
+def silently(stage: str, unit: str) -> AbstractContextManager[Step]:
+    return nullcontext(lambda done, total: None)

@@ -1,0 +1,44 @@
+"""Proves by ranges that no sum overflows, whatever the input.
+
+Every operand is rounded into a known range just before it is used, so the bounds depend on the weights alone.
+"""
+
+import numpy as np
+
+from trinet.model.types import Network
+from trinet.numeric_contract import CONTRACT
+from trinet.precision.evidence import Result
+from trinet.trits import Integers, to_digits
+from trinet.wire import v2
+
+
+def prove_ranges(network: Network, context: int) -> list[Result]:
+    """For each kind of sum, the bits of its largest possible magnitude, against the bits that hold it."""
+    linears = [linear for layer in network.layers for linear in layer.linears.values()]
+    operand, shape = CONTRACT.operand_limit, network.shape
+    plane = max(
+        int(np.count_nonzero(to_digits(linear.matrix.weights, linear.matrix.planes), axis=-1).max()) * linear.feed.limit
+        for linear in linears
+    )
+    scaled = max(_scaled(linear.matrix.weights, linear.scales.multipliers, linear.feed.limit) for linear in linears)
+    key_step = (2 << CONTRACT.attention_input_bits) // operand + 1
+    layer_norms = (norm for layer in network.layers for norm in (layer.attention_norm, layer.feed_forward_norm))
+    epsilon = max(norm.epsilon for norm in (network.final_norm, *layer_norms))
+    sums = {
+        "a node's row": (plane, 8 * v2.MAX_WIDTH - 1),
+        "a scaled row": (scaled, CONTRACT.product_bits),
+        "a scaled logit": (
+            _scaled(network.head.codes, network.head.scales.multipliers, operand),
+            CONTRACT.product_bits,
+        ),
+        "a norm's squares": ((shape.width << 2 * CONTRACT.norm_input_bits) + epsilon, CONTRACT.product_bits),
+        "an attention score": (shape.head_size * operand**2 * key_step, CONTRACT.value_bits),
+        "attention's mix": (context * operand << CONTRACT.attention_weight_bits, CONTRACT.product_bits),
+    }
+    return [Result.exact(f"bits in {name}", peak.bit_length(), room) for name, (peak, room) in sums.items()]
+
+
+def _scaled(weights: Integers, multipliers: Integers, activation: int) -> int:
+    """In Python's integers, so that the proof itself cannot overflow."""
+    rows = zip(np.abs(weights).sum(axis=1, dtype=np.int64).tolist(), multipliers.tolist(), strict=True)
+    return int(max(total * abs(multiplier) for total, multiplier in rows)) * activation << CONTRACT.step_bits

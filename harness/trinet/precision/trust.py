@@ -1,0 +1,77 @@
+"""The user's own records, kept apart from any model: a signing key, trusted signers, and revocations."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from platformdirs import user_config_path
+from pydantic import AwareDatetime, ValidationError
+
+from trinet.audit.signing import PublicKey, SigningKey
+from trinet.errors import InputError
+from trinet.model.record import Record
+from trinet.model.text_file import read_text
+
+Kind = Literal["revoked", "drifted"]
+LARGEST_NOTICE = 1 << 20
+
+
+class Notice(Record):
+    """It can only lower a status, so it needs no signature, and anyone may pass it on."""
+
+    version: Literal[1] = 1
+    date: AwareDatetime
+    reason: str
+
+
+class TrustStore:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or Path(os.environ.get("TRINET_TRUST") or user_config_path("trinet"))
+
+    def own_key(self) -> SigningKey:
+        """Made, and trusted, on first use."""
+        if (path := self.folder / "signing.key").exists():
+            return SigningKey.read(path)
+        key = SigningKey()
+        self.trust(key.public)
+        key.write(path)
+        return key
+
+    def trust(self, signer: PublicKey) -> Path:
+        path = self._prepared(self.folder / "signers" / str(signer))
+        path.touch()
+        return path
+
+    def trusts(self, signer: str) -> bool:
+        return (self.folder / "signers" / signer).is_file()
+
+    def record(self, certificate_id: str, kind: Kind, reason: str) -> Path:
+        """The first notice of each kind stays."""
+        if not (path := self._prepared(self._notice_path(certificate_id, kind))).exists():
+            path.write_text(Notice(date=datetime.now(UTC), reason=reason).model_dump_json() + "\n", "utf-8")
+        return path
+
+    def notice(self, certificate_id: str, kind: Kind) -> str | None:
+        """A notice that cannot be read still counts."""
+        path = self._notice_path(certificate_id, kind)
+        try:
+            path.lstat()
+            notice = Notice.model_validate_json(read_text(path, LARGEST_NOTICE))
+        except FileNotFoundError:
+            return None
+        except (OSError, InputError, ValidationError):
+            return f"{kind}, by {path}, which cannot be read"
+        return f"{kind} on {notice.date:%Y-%m-%d}: {notice.reason}"
+
+    def _notice_path(self, certificate_id: str, kind: Kind) -> Path:
+        return self.folder / "notices" / f"{certificate_id}.{kind}.json"
+
+    def _prepared(self, path: Path) -> Path:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"cannot create {path.parent}: {error.strerror}; set TRINET_TRUST to another folder"
+            ) from error
+        return path
