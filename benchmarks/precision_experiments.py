@@ -244,7 +244,7 @@ def discrimination(lab):
         Route(level=0, margin=0, context=64, outside="escalate", default=True),
     )
     code_only = np.flatnonzero((lab.counts("prose") == 0) & (lab.counts("code") > 0))
-    unseen, few = np.flatnonzero(lab.counts() == 0), [piece for piece in lab.corpus.acceptance[::8]]
+    unseen, few = np.flatnonzero(lab.counts() == 0), lab.corpus.acceptance[::8]
     cases = {
         "compiled as usual": (honest, [planes], None, None),
         "weights within 2%, in sensitive directions": (

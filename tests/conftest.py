@@ -20,6 +20,13 @@ def no_port_from_the_environment(monkeypatch):
     monkeypatch.delenv("TRINET_PORT", raising=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_trust_store(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRINET_TRUST", str(tmp_path_factory.mktemp("trust")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_path(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "tiny.tc02"

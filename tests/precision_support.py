@@ -4,7 +4,9 @@ import numpy as np
 import yaml
 
 from tiny_models import Tiny, trained_tokenizer
+from trinet.cli.main import main
 from trinet.model.types import Shape
+from trinet.precision.compiler import compile_model
 
 SHAPE = Shape(layers=1, heads=4, kv_heads=2, width=64, feed_forward=96, head_size=16, vocabulary=320)
 WORDS = [f"{a}{b}{a}" for a in "abcdefgh" for b in "stuvwxyz"]
@@ -37,5 +39,25 @@ def lines(kind, count, seed=0):
 def write_contract(folder, **changes):
     for kind in ("words", "digits", "marks"):
         (folder / f"{kind}.txt").write_text(lines(kind, 120))
+    (folder / "more-digits.txt").write_text(lines("digits", 120, seed=1))
     (path := folder / "contract.yaml").write_text(yaml.safe_dump(CONTRACT | changes, sort_keys=False))
     return path
+
+
+def compile_tiny(source, folder, **changes):
+    """Compiles into `folder / "out"`, under `CONTRACT` with some keys replaced."""
+    return compile_model(source, write_contract(folder, **changes), folder / "out")
+
+
+def routable(outside="escalate"):
+    """A contract under which the base is enough for digits, and not for words."""
+    domain = {kind: {"files": [f"{kind}.txt"], "document": "line"} for kind in ("digits", "words")}
+    domain["more digits"] = {"files": ["more-digits.txt"], "document": "line"}
+    domain["words"]["protect"] = {"mean_kl": {"max": 0.1}}
+    return {"domain": domain, "escalation": {"levels": 2, "outside": outside}}
+
+
+def command(capsys, *arguments):
+    """The exit status, standard output and standard error of a command run in this process."""
+    capsys.readouterr()
+    return main(list(map(str, arguments))), *capsys.readouterr()

@@ -25,8 +25,11 @@ _HOMES = {
     "TrinetError": "errors",
     "Verdict": "audit.verdict",
     "audit_log": "audit.auditor",
+    "check_certificate": "precision.standing",
+    "compile_model": "precision.compiler",
     "connect": "connection",
     "load_model": "model.load",
+    "measure_drift": "precision.monitor",
     "run": "verify",
 }
 __all__ = list(_HOMES)

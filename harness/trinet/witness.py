@@ -21,5 +21,8 @@ class Witness(LinkWitness):
     def advanced(self, tokens: Sequence[int]) -> None:
         """A forward pass over these tokens is done."""
 
+    def escalated(self, position: int) -> None:
+        """This position left the router's envelope, and the top level now starts from the first."""
+
     def concluded(self, verdict: str, stopped: str | None, energy: Energy | None = None) -> None:
         """The work has ended."""

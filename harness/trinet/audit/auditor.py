@@ -115,6 +115,8 @@ class Auditor:
                 require(replay.ledger.nodes or not self._tags, "keys were given, and these results have no receipts")
                 replay.add_results(index, record)
                 timeline.add(timeline.microseconds, "results")
+            case records.Escalate() if isinstance(replay, TextReplay):
+                replay.escalate(record)
             case records.Trouble():
                 self._note_trouble(replay, record)
             case records.End():
@@ -194,7 +196,7 @@ class Auditor:
                 "rows": int(replay.checked.all.sum()),
                 "rows_planned": replay.checked.all.size * due,
                 "by_matrix": {name: [int(rows.sum()), rows.size * due] for name, rows in counts.items()},
-                "weights_sha256": self._model.network.sha256,
+                "weights_sha256": self._model.weights_sha256,
                 "products": self._products.products,
                 "recomputed": self._products.recomputed,
                 "receipts_verified": self._tags.receipts if self._tags else 0,
@@ -212,6 +214,8 @@ class Auditor:
             yield f"{products.recomputed:,} of them were also recomputed"
         if isinstance(replay, TextReplay):
             yield "every norm, attention, gate and token, and the text, were derived again from checked results"
+            if replay.generation.envelope:
+                yield "so was the router's decision at every position"
         if self._tags:
             yield f"{self._tags.receipts:,} receipts verify under the nodes' keys"
         stated = {"public key": expect.public_key, "root": expect.root, "challenge": expect.challenge}

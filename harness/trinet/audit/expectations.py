@@ -76,11 +76,12 @@ def require_commitments(header: Header, model: Model) -> None:
     """Other arithmetic is a finding. Another model is only the wrong input, and raises `InputError`."""
     require(header.contract_sha256 == CONTRACT.sha256, f"the numeric contract {header.contract_sha256} is not ours")
     require(header.tables_sha256 == tables().sha256, f"the tables {header.tables_sha256} are not the contract's")
-    if header.weights_sha256 != model.network.sha256:
+    if header.weights_sha256 != model.weights_sha256:
         planes = f" on {header.planes} planes" if header.planes > 1 else ""
+        level = ", and the --level that was used" if model.compiled_folder else ""
         raise InputError(
             f"this log needs the model with sha256 {header.model_sha256}{planes} (weights {header.weights_sha256}), "
-            f"and {model.name} has other weights; give it with --model"
+            f"and {model.name} has other weights; give it with --model{level}"
         )
     if not isinstance(plan := header.plan, Generate):
         return

@@ -67,17 +67,22 @@ class _Progress:
 class Ledger:
     def __init__(self, matrices: Sequence[Matrix], digits: int, by_vector: bool) -> None:
         """Each node's work goes matrix by matrix, or with `by_vector`, position by position."""
-        self._matrices = {matrix.name: (order, matrix) for order, matrix in enumerate(matrices)}
         self._digits, self._by_vector = digits, by_vector
+        self.shares: list[Share] = []
+        self.begin(matrices)
+        self.restart()
+
+    def begin(self, matrices: Sequence[Matrix]) -> None:
+        """Work on these matrices starts from the first vector."""
+        self._matrices = {matrix.name: (order, matrix) for order, matrix in enumerate(matrices)}
         self._stacks = lru_cache(KEPT_STACKS)(self._stack_of)
         self.receipted = RowCounts(matrices)
-        self.shares: list[Share] = []
-        self.restart()
+        self._latest: dict[int, _Progress] = {}
 
     def restart(self) -> None:
         """A resumed run greets its nodes afresh."""
         self.nodes: dict[int, Share] = {}
-        self._latest: dict[int, _Progress] = {}
+        self._latest = {}
         self._redoing = False
 
     def join(self, record: Node) -> None:

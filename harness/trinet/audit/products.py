@@ -31,7 +31,7 @@ class ProductCheck:
         """Each is one matrix, or a node's part of one, times one vector."""
         self.soundness = 0.0 if full else 2.0**-SOUNDNESS_BITS
         self._sample_size, self._full = 0 if full else sample, full
-        self._checkers: dict[tuple[str, int, int], Freivalds] = {}
+        self._checkers: dict[tuple[str, int, int, int], Freivalds] = {}
         self._oracle = WeightMultiplier(FLOAT64, budget=0)
         self._random, self._serial = np.random.default_rng(), count()
         self._sample: list[tuple[float, int, Matrix, Integers, Integers, int, int]] = []
@@ -58,7 +58,7 @@ class ProductCheck:
             self._recompute(matrix, vectors, results, first, [record])
 
     def _freivalds(self, matrix: Matrix) -> Freivalds:
-        key = matrix.name, matrix.first_row, matrix.rows
+        key = matrix.name, matrix.planes, matrix.first_row, matrix.rows
         if key not in self._checkers:
             if len(self._checkers) == KEPT_CHECKERS:
                 self._checkers.clear()

@@ -41,7 +41,7 @@ def header_for(model: Model, challenge: bytes, plan: records.Run | records.Gener
     if not 1 <= len(challenge) <= LONGEST_CHALLENGE:
         raise InputError(f"a challenge is 1 to {LONGEST_CHALLENGE} bytes")
     planes = max(matrix.planes for matrix in model.matrices)
-    hashes = model.sha256, model.network.sha256
+    hashes = model.sha256, model.weights_sha256
     return records.Header(
         now(), challenge, label(model.name), *hashes, planes, CONTRACT.sha256, tables().sha256, plan, throwaway
     )
@@ -146,7 +146,7 @@ class GenerationLog(Log):
         header = header_for(model, generation.challenge, work, throwaway=key is None)
         super().__init__(path, key)
         self._writer.append(header)
-        self._generation, self._matrices, self._position = generation, model.matrices, 0
+        self._generation, self._matrices, self._position = generation, model.first_network.matrices, 0
         generation.witness = self
 
     def watch(self, engine: Engine) -> Engine:
@@ -162,6 +162,10 @@ class GenerationLog(Log):
         for at, token in enumerate(tokens):
             self._note(records.Position(token, [product[at].tobytes() for product in products]))
         self._position += len(tokens)
+
+    def escalated(self, position: int) -> None:
+        self._note(records.Escalate(position))
+        self._matrices, self._position = self._generation.model.matrices, 0
 
     def _output(self) -> records.Output | None:
         done = self._generation

@@ -123,6 +123,10 @@ class Position(Tagged, frozen=True):
     results: list[bytes]
 
 
+class Escalate(Tagged, frozen=True):
+    position: Word
+
+
 class Trouble(Tagged, frozen=True):
     node: Word | None
     consequence: Consequence
@@ -163,7 +167,7 @@ class Resume(Tagged, frozen=True):
 
 
 Receipts = Chunks | Blocks
-Record = Header | Node | Chunks | Blocks | Product | Position | Trouble | End | Resume
+Record = Header | Node | Chunks | Blocks | Product | Position | Escalate | Trouble | End | Resume
 
 
 class Entry(Fields, frozen=True):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trinet.audit.finding import Finding, require
 from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
-from trinet.audit.records import End, Generate, Output, Position, Product, Receipts, unpack_results
+from trinet.audit.records import End, Escalate, Generate, Output, Position, Product, Receipts, unpack_results
 from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck
 from trinet.engine.base import Engine
@@ -33,7 +33,7 @@ class TextReplay(Replay, Engine):
     def __init__(
         self, plan: Generate, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None
     ) -> None:
-        super().__init__(model.matrices, products, tags)
+        super().__init__(model.first_network.matrices, products, tags)
         chat, seed = plan.chat_template_sha256 is not None, int(plan.seed)
         self.generation = Generation(
             model, plan.prompt, plan.max_tokens, temperature=plan.temperature, seed=seed, chat=chat, challenge=challenge
@@ -43,7 +43,9 @@ class TextReplay(Replay, Engine):
         self.facts = {"prompt": plan.prompt, "tokens": plan.max_tokens, "temperature": plan.temperature, "seed": seed}
         self.facts |= {"chat": chat} if model.chat_template else {}
         self.seeded, self.seed_from_challenge = plan.temperature > 0, seed == derived_seed(challenge, SEED_PURPOSE)
-        self._decoder = Decoder(model.network, self)
+        self._decoder = Decoder(model.first_network, self)
+        self._routing = self.generation.envelope
+        """None once the top level is running."""
         self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
         self._batch: dict[int, Position] = {}
         """Positions that wait to be checked, by their records' indices."""
@@ -81,23 +83,37 @@ class TextReplay(Replay, Engine):
         if not self._batch:
             return
         generation, first = self.generation, self._decoder.position
-        prompt = generation.prompt_tokens
+        sequence = [*generation.prompt_tokens, *generation.tokens]
         for index, record in self._batch.items():
             if record.token >= generation.model.shape.vocabulary:
                 raise Finding(f"the token {record.token} is outside the vocabulary", index)
         with threads_for(generation.model.shape):
             hidden = self._decoder.advance([record.token for record in self._batch.values()])
-            logits = self._decoder.logit_rows(hidden[max(len(prompt) - 1 - first, 0) :])
+            left_at = self._routing.follow(self._decoder.logit_rows(hidden)) if self._routing else None
+            logits = self._decoder.logit_rows(hidden[max(len(sequence) - 1 - first, 0) :])
             for position, (index, record) in enumerate(self._batch.items(), first):
                 if generation.ended_by:
                     raise Finding(f"the text goes on after it ended by its {generation.ended_by}", index)
-                due = prompt[position] if position < len(prompt) else generation.tokens[-1]
-                if record.token != due:
+                if position == len(sequence):
+                    raise Finding(f"the low level goes on, though position {left_at} is outside its envelope", index)
+                if record.token != (due := sequence[position]):
                     raise Finding(f"position {position} has the token {record.token}, where {due} is due", index)
-                if position >= len(prompt) - 1:
-                    self._choose(next(logits))
+                if position == len(sequence) - 1 and (left_at is None or position < left_at):
+                    sequence.append(self._choose(next(logits)))
         self.checked.all[:] = self._decoder.position
         self._batch, self._held_bytes = {}, 0
+
+    def escalate(self, record: Escalate) -> None:
+        self.flush()
+        routing, network = self._routing, self.generation.model.network
+        if routing is None or routing.router.outside != "escalate" or routing.left_at != record.position:
+            raise Finding(f"the router does not escalate at position {record.position}")
+        self._require_no_spare_receipts()
+        self.ledger.require_settled()
+        self.matrices, self._decoder, self._routing = network.matrices, self._decoder.fresh(network), None
+        self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
+        self._positions = self._receipted_positions = 0
+        self.ledger.begin(self.matrices)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
         products = []
@@ -111,7 +127,9 @@ class TextReplay(Replay, Engine):
 
     def require_whole(self, end: End) -> None:
         done = self.generation
-        require(self._receipted_positions <= self._positions, "there are receipts for a position that is missing")
+        self._require_no_spare_receipts()
+        if self._routing and self._routing.left_at is not None and self._routing.router.outside == "abstain":
+            done.ended_by = "abstention"
         if done.ended_by is None:
             raise Finding(f"the text stops after {len(done.tokens):,} tokens, with no stop token")
         derived = Output(done.tokens, self.text, done.ended_by, done.logits_sha256)
@@ -127,7 +145,11 @@ class TextReplay(Replay, Engine):
     def coverage(self) -> dict[str, Any]:
         done = self.generation
         figures = {"positions": self._decoder.position, "new_tokens": done.tokens, "ended_by": done.ended_by}
+        figures |= {"left_envelope_at": done.envelope.left_at} if done.envelope else {}
         return {"work": "generate", **self.facts, **figures, "text": self.text, "logits_sha256": done.logits_sha256}
+
+    def _require_no_spare_receipts(self) -> None:
+        require(self._receipted_positions <= self._positions, "there are receipts for a position that is missing")
 
     def _results(self, matrix: Matrix) -> Integers:
         at = self._order[matrix]
@@ -151,10 +173,11 @@ class TextReplay(Replay, Engine):
         if self._tags and start + span.count <= len(vectors):
             self._tags.check(index, receipts, self.ledger.stack(span), vectors[start:][: span.count], ACTIVATION_DIGITS)
 
-    def _choose(self, logits: Logits) -> None:
+    def _choose(self, logits: Logits) -> int:
         token = self.generation.choose(logits)
         if self.seeded:
             # An estimate, which only words the verdict's note on freshness.
             scale = self.generation.sampler.temperature * (1 << CONTRACT.logit_fraction_bits)
             scaled = (logits - float(logits.max())) / scale
             self._surprise_bits += (math.log(np.exp(scaled).sum()) - scaled[token]) / math.log(2)
+        return token

@@ -33,6 +33,8 @@ class Verdict:
     """The operator's claim."""
     seconds: float
     timeline: Timeline = field(repr=False)
+    certificate: dict[str, Any] | None = None
+    """The `status` of a compiled model for this work, and its `reasons`. It has no bearing on the verdict."""
 
     @property
     def summary(self) -> str:

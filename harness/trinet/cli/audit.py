@@ -13,6 +13,7 @@ from trinet.cli.log_options import add_challenge_option, hex_bytes
 from trinet.cli.model_options import add_model_options, model_from
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
+from trinet.cli.standing import standing_line, standing_of
 from trinet.cli.text import printable
 from trinet.keys import read_keys
 from trinet.report import EXIT_STATUS
@@ -57,7 +58,9 @@ def verdict_from(args: argparse.Namespace) -> Verdict:
     keys, model = None if args.keys is None else read_keys(args.keys), model_from(args)
     if args.stop_token is not None:
         model = replace(model, stop_tokens=(args.stop_token,))
-    return audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full)
+    verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full)
+    use = {name: value for name, value in verdict.coverage.items() if name in ("positions", "temperature", "chat")}
+    return replace(verdict, certificate=standing_of(model, **use))
 
 
 def conclude(verdict: Verdict, as_json: bool) -> int:
@@ -78,4 +81,4 @@ def _lines(verdict: Verdict) -> list[str]:
     facts += [("failure", str(verdict.failure or "")), ("stopped", verdict.stopped)]
     facts += [("audited", f"{coverage['records']:,} records in {verdict.seconds:.2f} s")]
     last = f"{verdict.verdict.upper()}: {verdict.summary}, model {verdict.model}, {verdict.answerer}"
-    return [*(f"{name:<10}{fact}" for name, fact in facts if fact), last]
+    return [*(f"{name:<10}{fact}" for name, fact in facts if fact), *standing_line(verdict.certificate), last]

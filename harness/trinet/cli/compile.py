@@ -30,4 +30,4 @@ def main(args: argparse.Namespace) -> int:
     compile_model(
         args.model, args.contract, args.out, key=key, tokenizer=tokenizer, scheduler=args.scheduler, progress=Stages()
     )
-    return show_standing(out, check_certificate(out, signer=key and key.public), args.json)
+    return show_standing(out, check_certificate(out, signer=key.public if key else None), args.json)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from trinet.cli.log_options import add_log_options, signing_key_from
 from trinet.cli.model_options import model_from
 from trinet.cli.options import whole_number
+from trinet.cli.standing import standing_of
 from trinet.cli.text import printable
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.engine.base import Engine
@@ -57,4 +58,13 @@ def main(args: argparse.Namespace) -> int:
         logged = log.as_json()
     seed = f" from seed {generation.sampler.seed}" if args.temperature else ""
     count = "1 token" if len(generation.tokens) == 1 else f"{len(generation.tokens):,} tokens"
-    return conclude(generation, outcome, len(generation.tokens), count + seed, sys.stderr, args.json, log=logged)
+    positions = len(generation.prompt_tokens) + len(generation.tokens) - (generation.ended_by == "length")
+    figures = {"log": logged, "certificate": standing_of(generation.model, positions, args.temperature, not args.raw)}
+    result = count + seed + _routing(generation)
+    return conclude(generation, outcome, len(generation.tokens), result, sys.stderr, args.json, **figures)
+
+
+def _routing(generation: Generation) -> str:
+    if (envelope := generation.envelope) is None or envelope.left_at is None:
+        return ""
+    return f" (the router chose to {envelope.router.outside} at position {envelope.left_at:,})"

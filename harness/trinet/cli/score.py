@@ -7,6 +7,7 @@ from pathlib import Path
 from trinet.cli.model_options import model_from
 from trinet.cli.options import whole_number
 from trinet.cli.progress import progress_bar
+from trinet.cli.standing import standing_of
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.inference.scoring import DEFAULT_CONTEXT, LONGEST_TEXT, Score, Scoring
 from trinet.model.text_file import read_text
@@ -31,4 +32,5 @@ def main(args: argparse.Namespace) -> int:
         result = (
             f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
         )
-    return conclude(scoring, outcome, scoring.scored, result, sys.stdout, args.json, **figures)
+    standing = standing_of(scoring.model, min(scoring.context, len(scoring.tokens)))
+    return conclude(scoring, outcome, scoring.scored, result, sys.stdout, args.json, certificate=standing, **figures)

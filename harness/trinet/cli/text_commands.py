@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from trinet.cli.log_options import add_challenge_option, log_line
 from trinet.cli.model_options import add_model_options
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
+from trinet.cli.standing import standing_line
 from trinet.cli.text import printable, warn
 from trinet.connection import PROTOCOLS
 from trinet.engine.base import Engine
@@ -62,6 +63,7 @@ def conclude(
             f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
             *([f"energy    {outcome.energy.describe('token', tokens)}"] if outcome.energy else []),
             *log_line(figures.get("log")),
+            *standing_line(figures.get("certificate")),
             f"{verdict}: {result} in {outcome.seconds:.2f} s, model {model.name}, on {outcome.answerer}",
         ]
         print(*map(printable, lines), sep="\n", file=file)

@@ -37,9 +37,10 @@ class Decoder:
         self._head = WeightMultiplier(matmul)
         self._start_sequence()
 
-    def fresh(self) -> "Decoder":
-        """A decoder for another sequence, which shares this one's engine and converted head."""
+    def fresh(self, level: Network | None = None) -> "Decoder":
+        """A decoder for another sequence, or another level, which shares this one's engine and converted head."""
         other = copy(self)
+        other._network = level or self._network
         other._start_sequence()
         return other
 

@@ -11,6 +11,7 @@ from trinet.inference.challenge import derived_seed
 from trinet.inference.decoder import Logits
 from trinet.inference.parallel import threads_for
 from trinet.inference.prompt import prompt_tokens
+from trinet.inference.router import Envelope
 from trinet.inference.sampler import Sampler
 from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
@@ -53,7 +54,8 @@ class Generation(TextWork):
         self.chat_template_sha256 = template_sha256(model.chat_template if chat else None)
         self.tokens: list[int] = []
         """The new tokens, without the stop token."""
-        self.ended_by: Literal["stop token", "length"] | None = None
+        self.ended_by: Literal["stop token", "length", "abstention"] | None = None
+        self.envelope = Envelope(model.router) if model.router else None
         self._pieces: list[str] = []
 
     @property
@@ -78,15 +80,23 @@ class Generation(TextWork):
         return token
 
     def _choose_tokens(self, engine: Engine) -> Iterator[int]:
-        decoder, unseen = self._start(engine), self.prompt_tokens
+        decoder, sequence, routing = self._start(engine), list(self.prompt_tokens), self.envelope
         while self.ended_by is None:
             with threads_for(self.model.shape):
-                for start in range(0, len(unseen), PROMPT_PIECE):
-                    hidden = decoder.advance(piece := unseen[start : start + PROMPT_PIECE])
-                    self.witness.advanced(piece)
-                unseen = [self.choose(decoder.logits(hidden[-1:])[0])]
-            if unseen[0] not in self.model.stop_tokens:
-                yield unseen[0]
+                hidden = decoder.advance(piece := sequence[decoder.position : decoder.position + PROMPT_PIECE])
+                self.witness.advanced(piece)
+                if routing and (left_at := routing.follow(decoder.logit_rows(hidden))) is not None:
+                    if routing.router.outside == "abstain":
+                        self.ended_by = "abstention"
+                        return
+                    # The top level cannot use the low level's keys and values, so it starts from the first token.
+                    self.witness.escalated(left_at)
+                    decoder, routing = decoder.fresh(self.model.network), None
+                if decoder.position < len(sequence):
+                    continue
+                sequence.append(self.choose(decoder.logits(hidden[-1:])[0]))
+            if sequence[-1] not in self.model.stop_tokens:
+                yield sequence[-1]
 
     def _claims(self) -> dict[str, Any]:
         return {
@@ -99,4 +109,5 @@ class Generation(TextWork):
             "temperature": self.sampler.temperature,
             "seed": self.sampler.seed,
             "chat_template_sha256": self.chat_template_sha256,
+            **({"left_envelope_at": self.envelope.left_at} if self.envelope else {}),
         }

@@ -1,21 +1,14 @@
-"""Runs a compiled model's low level until its margins fall, and from there its top level, or nothing."""
+"""Decides how far a compiled model's low level may answer. The rule is in integers, so an auditor can apply it too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from trinet.engine.base import Engine
-from trinet.engine.matmul import Matmul
-from trinet.errors import CheckError
-from trinet.inference.decoder import Decoder, Logits
+from trinet.inference.decoder import Logits
 from trinet.inference.fixed_point import Int64s
-from trinet.model.types import Network, Router
+from trinet.model.types import Router
 
 WINDOW = 8
-
-
-class AbstainedError(CheckError):
-    """The sequence left the router's envelope, and the contract allows no answer there."""
 
 
 def margins(logits: Logits) -> Int64s:
@@ -29,7 +22,7 @@ def recent_margins(gaps: Int64s) -> Int64s:
     """From position 1 on, the mean of the last few margins, rounded down. Position 0 has read no text."""
     totals = gaps[1:].cumsum()
     totals[WINDOW:] -= totals[:-WINDOW].copy()
-    return totals // np.arange(1, len(gaps)).clip(max=WINDOW)
+    return np.asarray(totals // np.arange(1, len(gaps)).clip(max=WINDOW))
 
 
 def inside_envelope(gaps: Int64s, margin: int, context: int) -> int:
@@ -38,33 +31,18 @@ def inside_envelope(gaps: Int64s, margin: int, context: int) -> int:
     return min(int(low[0]) + 1 if len(low) else len(gaps), context)
 
 
-class RoutedDecoder(Decoder):
-    """Escalating starts the top level on the whole sequence, since it cannot use the low level's keys and values."""
+class Envelope:
+    """Follows one sequence on the low level."""
 
-    escalated_at: int | None
-
-    def __init__(self, network: Network, router: Router, engine: Engine, matmul: Matmul) -> None:
-        self._router, self._low = router, Decoder(router.network, engine, matmul)
-        super().__init__(network, engine, matmul)
-        self._low._head = self._head
-
-    def advance(self, tokens: Sequence[int]) -> Int64s:
-        if self.escalated_at is not None:
-            return super().advance(tokens)
-        start, hidden = self._low.position, self._low.advance(tokens)
-        self._tokens += tokens
-        self._gaps = np.append(self._gaps, [margins(logits) for logits in self.logit_rows(hidden)])
-        inside = inside_envelope(self._gaps, self._router.margin, self._router.context)
-        if inside < len(self._tokens):
-            if self._router.outside == "abstain":
-                raise AbstainedError(f"the router abstains: position {inside:,} is outside its envelope")
-            self.escalated_at = inside
-            hidden[inside - start :] = super().advance(self._tokens)[inside:]
-        return hidden
-
-    def _start_sequence(self) -> None:
-        super()._start_sequence()
-        self._low = self._low.fresh()
-        self._tokens: list[int] = []
+    def __init__(self, router: Router) -> None:
+        self.router = router
+        self.left_at: int | None = None
+        """The first position that the low level may not answer."""
         self._gaps = np.empty(0, np.int64)
-        self.escalated_at = None
+
+    def follow(self, rows: Iterable[Logits]) -> int | None:
+        """Takes the logits of the next positions, and gives `left_at`."""
+        self._gaps = np.append(self._gaps, [margins(logits) for logits in rows])
+        if (inside := inside_envelope(self._gaps, self.router.margin, self.router.context)) < len(self._gaps):
+            self.left_at = inside
+        return self.left_at

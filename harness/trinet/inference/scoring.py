@@ -15,6 +15,7 @@ from trinet.errors import InputError
 from trinet.inference.decoder import Logits
 from trinet.inference.fixed_point import Int64s
 from trinet.inference.parallel import map_in_order
+from trinet.inference.router import Envelope
 from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT
@@ -62,7 +63,13 @@ class Scoring(TextWork):
         pieces = [self.tokens[start : start + self.context] for start in range(0, len(self.tokens), self.context)]
 
         def hidden_states(piece: list[int]) -> Int64s:
-            return decoder.fresh().advance([self.model.start_token, *piece[:-1]])
+            inputs, router = [self.model.start_token, *piece[:-1]], self.model.router
+            hidden = decoder.fresh().advance(inputs)
+            if router and (left_at := Envelope(router).follow(decoder.logit_rows(hidden))) is not None:
+                if router.outside == "abstain":
+                    raise InputError("the router abstains on part of this text; score one level, with --level N")
+                hidden[left_at:] = decoder.fresh(self.model.network).advance(inputs)[left_at:]
+            return hidden
 
         with closing(map_in_order(hidden_states, pieces, engine.thread_safe)) as states:
             for piece, hidden in zip(pieces, states, strict=True):

@@ -42,7 +42,7 @@ class TextWork(ABC):
             **self._claims(),
             "logits_sha256": self.logits_sha256,
             "model_sha256": self.model.sha256,
-            "weights_sha256": self.model.network.sha256,
+            "weights_sha256": self.model.weights_sha256,
             "tokenizer_sha256": self.model.tokenizer.sha256,
             "tables_sha256": tables().sha256,
             "contract_sha256": CONTRACT.sha256,
@@ -59,4 +59,4 @@ class TextWork(ABC):
         if self._probed:
             raise RuntimeError("this work has run already; a new run needs a new object and a fresh challenge")
         self._probed = ProbedEngine(engine, self.challenge)
-        return Decoder(self.model.network, self.witness.watch(self._probed), self._matmul)
+        return Decoder(self.model.first_network, self.witness.watch(self._probed), self._matmul)

@@ -169,6 +169,11 @@ class Network:
     final_norm: Norm
     head: TokenRows
 
+    @property
+    def matrices(self) -> list[Matrix]:
+        """Every block matrix, in the order of a forward pass."""
+        return [linear.matrix for layer in self.layers for linear in layer.linears.values()]
+
     @cached_property
     def sha256(self) -> str:
         """The commitment to the weights after quantisation. It does not depend on the file format that held them."""
@@ -222,8 +227,17 @@ class Model:
 
     @property
     def matrices(self) -> list[Matrix]:
-        """Every block matrix, in the order of a forward pass."""
-        return [linear.matrix for layer in self.network.layers for linear in layer.linears.values()]
+        return self.network.matrices
+
+    @property
+    def first_network(self) -> Network:
+        """The one that a text starts on."""
+        return self.router.network if self.router else self.network
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        """The network's commitment, which takes in the router where there is one."""
+        return json_sha256([self.network.sha256, _outline(self.router)]) if self.router else self.network.sha256
 
 
 def _outline(part: object) -> object:

@@ -94,11 +94,9 @@ def read_certificate(folder: Path) -> tuple[Certificate, str]:
 
 
 def system_hashes(model: Model, temperature: float, chat: bool, context: int) -> dict[str, str]:
-    router = model.router
     return {
         "model": model.sha256,
-        "level": model.network.sha256,
-        "router": json_sha256(router and [router.network.sha256, router.margin, router.context, router.outside]),
+        "level or router": model.weights_sha256,
         "tokenizer": model.tokenizer.sha256,
         "start and stop tokens": json_sha256([model.start_token, model.stop_tokens]),
         "chat template": json_sha256(model.chat_template if chat else None),

@@ -59,9 +59,9 @@ class Slice(Record):
 
 
 class System(Record):
-    context: int = Field(256, ge=2, le=8192)
+    context: int = Field(default=256, ge=2, le=8192)
     """The longest sequence that is tested, and so covered."""
-    temperature: float = Field(0, ge=0, le=HOTTEST)
+    temperature: float = Field(default=0, ge=0, le=HOTTEST)
     chat: bool = True
     """Whether prompts go through the model's chat template."""
 
@@ -74,19 +74,19 @@ class System(Record):
 
 class Answer(Record):
     prompt: str
-    tokens: int = Field(8, ge=1, le=256)
+    tokens: int = Field(default=8, ge=1, le=256)
     """How much of the float model's greedy answer must stay the same."""
 
 
 class Budget(Record):
-    nodes: int | None = Field(None, ge=1, le=1024)
+    nodes: int | None = Field(default=None, ge=1, le=1024)
     """The weights must stay in the memory of this many nodes."""
-    planes: float | None = Field(None, ge=1, le=CONTRACT.plane_limit)
+    planes: float | None = Field(default=None, ge=1, le=CONTRACT.plane_limit)
     """The most planes a block weight, on average, with all levels counted."""
 
 
 class Escalation(Record):
-    levels: int = Field(3, ge=1, le=MOST_LEVELS)
+    levels: int = Field(default=3, ge=1, le=MOST_LEVELS)
     """The most nested levels. With 1 there is no router."""
     outside: Outside = "escalate"
     """What the router does outside its envelope."""
@@ -94,18 +94,18 @@ class Escalation(Record):
     """With abstain: the least share of positions that it must answer."""
 
 
-class Evidence(Record):
+class Effort(Record):
     calibration_tokens: TokenCount = 8192
     """From each slice, as are the next two."""
     search_tokens: TokenCount = 4096
     acceptance_tokens: TokenCount = 8192
-    search_trials: int = Field(6, ge=1, le=32)
+    search_trials: int = Field(default=6, ge=1, le=32)
     """The most allocations that the search measures."""
-    worst_input_rounds: int = Field(6, ge=1, le=256)
+    worst_input_rounds: int = Field(default=6, ge=1, le=256)
 
 
 class Expiry(Record):
-    days: int = Field(90, ge=1, le=3650)
+    days: int = Field(default=90, ge=1, le=3650)
 
 
 class Contract(Record):
@@ -116,16 +116,16 @@ class Contract(Record):
     domain: dict[Name, Slice] = Field(min_length=1, max_length=32)
     protect: Protected = Protected()
     """Limits that hold on every slice."""
-    answers: list[Answer] = Field([], max_length=256)
+    answers: list[Answer] = Field(default=[], max_length=256)
     """Prompts whose answer must not change."""
     worst_input_kl: AtMost | None = None
     """A limit on the mean KL of the worst input that a search finds."""
     system: System = System()
-    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    confidence: float = Field(default=0.95, ge=0.5, le=0.999)
     """That all bounds hold together."""
     budget: Budget = Budget()
     escalation: Escalation = Escalation()
-    evidence: Evidence = Evidence()
+    evidence: Effort = Effort()
     expiry: Expiry = Expiry()
 
     def limits(self, name: str) -> dict[str, Record]:

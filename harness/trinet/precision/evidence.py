@@ -42,7 +42,8 @@ class Result(Record):
 
     def __str__(self) -> str:
         bound = "" if self.documents is None else f" (bound {self.bound:.4g})"
-        return f"{self.name} is {self.estimate:.4g}{bound}, against {'at least' if self.at_least else 'at most'} {self.limit:g}"
+        side = "least" if self.at_least else "most"
+        return f"{self.name} is {self.estimate:.4g}{bound}, against at {side} {self.limit:g}"
 
 
 class Level(Record):

@@ -71,7 +71,7 @@ def judge(contract: Contract, readings: Sequence[Reading]) -> list[Result]:
                     required=contract.domain[name].required,
                     estimate=shown(sample.mean),
                     bound=shown(bound(sample, risk)),
-                    limit=fields.get("min", fields.get("max")),
+                    limit=fields["min" if "min" in fields else "max"],
                     ideal=shown(0),
                     at_least="min" in fields,
                     documents=len(sample.sums),

@@ -1,6 +1,7 @@
 """What a certificate is worth today, to this user, for the model as it is being run."""
 
 from datetime import UTC, datetime
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,10 +24,13 @@ class Use(NamedTuple):
 
 
 def check_certificate(
-    folder: Path, use: Use | None = None, signer: PublicKey | None = None, store: TrustStore | None = None
+    folder: str | PathLike[str],
+    use: Use | None = None,
+    signer: PublicKey | None = None,
+    store: TrustStore | None = None,
 ) -> Standing:
     """With `signer`, that key alone is trusted. Without `use`, the folder's model is read as it runs by default."""
-    store = store or TrustStore()
+    folder, store = Path(folder), store or TrustStore()
     try:
         certificate, identity = read_certificate(folder)
         if revoked := store.notice(identity, "revoked"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trinet.model.compiled import STRUCTURE, TOKENIZER, Route, level_file, read_compiled
 from trinet.model.load import COMPILED_MANIFEST
-from trinet.model.types import Network, Shape
+from trinet.model.types import Shape
 from trinet.precision.allocation import Planes, fullest_node, mean_planes
 from trinet.precision.bounds import mean_bound
 from trinet.precision.contract import Contract
@@ -43,7 +43,7 @@ def verify(
 ) -> Findings:
     """`count` is the number of levels in the folder."""
     networks = [read_compiled(folder, folder.name, level).network for level in range(count)]
-    shape, planes = networks[0].shape, [planes_of(network) for network in networks]
+    shape, planes = networks[0].shape, [[matrix.planes for matrix in network.matrices] for network in networks]
     readings: list[list[Reading]] = []
     levels: list[Level] = []
     for number, network in enumerate(networks):
@@ -60,9 +60,10 @@ def verify(
                 ranges=prove_ranges(network, contract.system.context),
             )
         )
-    routed = route and judge_route(
-        contract, route, levels[route.level].planes / levels[-1].planes, readings[route.level], readings[-1]
-    )
+    routed = None
+    if route:
+        cost = levels[route.level].planes / levels[-1].planes
+        routed = judge_route(contract, route, cost, readings[route.level], readings[-1])
     default = route if route and route.default else None
 
     def read(more: Sequence[Piece]) -> list[Reading]:
@@ -96,10 +97,6 @@ def budget_results(contract: Contract, shape: Shape, top: Planes, routed: Planes
         fill = fullest_node(shape, [top, routed] if routed else [top], budget.nodes)
         results.append(Result.exact(f"memory of the fullest node of {budget.nodes}", fill, 1))
     return results
-
-
-def planes_of(network: Network) -> list[int]:
-    return [linear.matrix.planes for layer in network.layers for linear in layer.linears.values()]
 
 
 def file_bits(folder: Path, *names: str) -> int:

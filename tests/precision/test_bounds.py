@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from precision_support import CONTRACT
+from trinet.precision.bounds import Sample, mean_bound, share_bound
+from trinet.precision.contract import Contract
+from trinet.precision.corpus import Piece
+from trinet.precision.drift import Profile, chance_of
+from trinet.precision.metrics import ANSWERS, judge, risk_of_each
+from trinet.precision.readings import TOKEN, Reading
+from trinet.precision.verification import least_gain
+
+
+def reading(document, name="words", length=50, **columns):
+    tokens = np.zeros(length, TOKEN)
+    for column, values in columns.items():
+        tokens[column] = values
+    return Reading(Piece(name, str(document), (0,) * 51, first=45), tokens, "")
+
+
+def contract(**changes):
+    return Contract.model_validate(CONTRACT | changes)
+
+
+def test_few_documents_get_students_bound():
+    means = np.random.default_rng(0).normal(size=9)
+    expected = stats.ttest_1samp(means, 0, alternative="less").confidence_interval(0.99).high
+    assert mean_bound(Sample(40 * means, np.full(9, 40.0)), 0.01) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_long_upper_tail_widens_the_bound_and_a_lower_one_never_narrows_it(sign):
+    means = sign * np.random.default_rng(0).lognormal(size=30)
+    student = stats.ttest_1samp(means, 0, alternative="less").confidence_interval(0.99).high
+    bound = mean_bound(Sample(means, np.ones(30)), 0.01)
+    assert bound > 1.05 * student if sign > 0 else bound == pytest.approx(student)
+
+
+@pytest.mark.parametrize("failures", [0, 3, 200])
+def test_independent_tokens_get_clopper_and_pearsons_bound(failures):
+    sample = Sample((np.arange(200) < failures).astype(float), np.ones(200))
+    expected = stats.binomtest(failures, 200, alternative="less").proportion_ci(0.99).high
+    assert share_bound(sample, 0.01) == pytest.approx(expected, rel=0.01)
+
+
+def test_a_share_is_never_surer_than_its_tokens_and_documents_allow():
+    independent = stats.binomtest(40, 400, alternative="less").proportion_ci(0.99).high
+    assert share_bound(Sample(np.array([10, 10, 11, 9.0]), np.full(4, 100.0)), 0.01) > 1.2 * independent
+
+
+def test_bounds_keep_their_risk_where_tokens_of_a_document_go_together():
+    random, misses = np.random.default_rng(0), np.zeros(3)
+    for _ in range(200):
+        counts, rates = random.integers(50, 200, 24), random.beta(2, 18, 24)
+        sample = Sample(random.binomial(counts, rates).astype(float), counts.astype(float))
+        naive = stats.beta.ppf(0.95, sample.sums.sum() + 1, counts.sum() - sample.sums.sum())
+        misses += np.array([mean_bound(sample, 0.05), share_bound(sample, 0.05), naive]) < 0.1
+    assert misses[:2].max() <= 16 < 40 <= misses[2]
+
+
+def test_the_risk_is_shared_among_metrics_slices_systems_and_levels():
+    domain = {name: {"files": ["a"]} for name in "abc"}
+    protect = {"mean_kl": {"max": 1}, "top1_agreement": {"min": 0.5}}
+    assert risk_of_each(contract(domain=domain, protect=protect)) == pytest.approx(0.05 / (2 * 3 * 2 + 2))
+    assert risk_of_each(contract(confidence=0.99, escalation={"levels": 1})) == pytest.approx(0.01)
+
+
+def test_pieces_of_one_document_are_one_sample():
+    once = [reading(number, kl=number / 100) for number in range(8)]
+    (alone,), (repeated,) = judge(contract(), once), judge(contract(), once * 5)
+    assert (repeated.documents, repeated.bound) == (8, pytest.approx(alone.bound))
+
+
+@pytest.mark.parametrize(
+    ("metric", "limit", "column", "good", "bad"),
+    [
+        ("mean_kl", {"max": 0.02}, "kl", 0.019, 0.021),
+        ("tail_kl", {"above": 1, "max": 0.05}, "kl", 0.99, np.arange(50) // 47 * 1.01),
+        ("top1_agreement", {"min": 0.9}, "disagrees", np.arange(50) < 2, np.arange(50) < 6),
+        ("perplexity_ratio", {"max": 1.1}, "added_surprise", 0.09, 0.098),
+        ("calibration_shift", {"max": 0.02}, "added_overconfidence", -0.019, 0.021),
+        ("calibration_shift", {"max": 0.02}, "added_overconfidence", 0.019, -0.021),
+    ],
+)
+def test_each_metric_passes_just_inside_its_limit_and_fails_outside(metric, limit, column, good, bad):
+    for values, passes in ((good, True), (bad, False)):
+        (result,) = judge(contract(protect={metric: limit}), [reading(n, **{column: values}) for n in range(40)])
+        assert result.passed is passes
+
+
+def test_a_good_estimate_with_a_wide_bound_fails():
+    (result,) = judge(contract(), [reading(number, kl=0.038 * (number % 2)) for number in range(20)])
+    assert result.allows(result.estimate)
+    assert not result.passed
+
+
+def test_an_answer_changes_by_one_token_or_by_going_unanswered():
+    def changed(**options):
+        return judge(contract(), [reading(0, ANSWERS, **options)])[0].estimate
+
+    assert [changed(wrong=np.arange(50) == at) for at in (44, 45, 49)] == [0, 1, 1]
+    assert changed(length=49) == 1
+
+
+def test_a_gain_must_be_beyond_chance():
+    low = [reading(number, kl=0.1) for number in range(20)]
+    assert least_gain(contract(), low, [reading(number, kl=0.04) for number in range(20)]) == pytest.approx(0.06)
+    assert least_gain(contract(), low, [reading(number, kl=0.19 * (number % 2)) for number in range(20)]) < 0
+
+
+def test_the_chance_of_strange_documents_is_beta_binomial():
+    profile = Profile(documents=40, token_counts=[0] * 1024, least_surprise=0, most_surprise=1, most_rarity=1)
+    assert chance_of([profile], 4, 12) == pytest.approx(stats.betabinom.sf(3, 12, 3, 38))

@@ -1,0 +1,277 @@
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from precision_support import command, float_model, lines, write_contract
+from trinet.audit.signing import SigningKey
+from trinet.model.load import load_model
+from trinet.model.tokenizer import JsonTokenizer
+from trinet.precision.certificate import CERTIFICATE, Signed, read_certificate
+from trinet.precision.evidence import Result
+from trinet.precision.page import render_report
+from trinet.precision.standing import Use, check_certificate
+from trinet.precision.status import Status, earned
+from trinet.precision.trust import TrustStore
+
+FILES = [
+    "compiled.json",
+    "contract.yaml",
+    *(f"level-{n}.safetensors" for n in range(3)),
+    "structure.safetensors",
+    "tokenizer.json",
+]
+FAILED = Result.exact("something", 2, 1)
+
+
+def changed(record, **fields):
+    return record.model_copy(update=fields)
+
+
+def sign_again(folder, key=None, **fields):
+    signed = Signed.of(changed(read_certificate(folder)[0], **fields), key or TrustStore().own_key())
+    (folder / CERTIFICATE).write_bytes(signed.encode())
+
+
+def assert_unverified(folder, reason, **options):
+    standing = check_certificate(folder, **options)
+    assert standing.status == Status.UNVERIFIED
+    assert reason in str(standing)
+
+
+def with_level(evidence, number, **fields):
+    levels = list(evidence.levels)
+    levels[number] = changed(levels[number], **fields)
+    return changed(evidence, levels=levels)
+
+
+def test_each_finding_earns_its_status(certified):
+    evidence, optional = certified[1].evidence, changed(FAILED, required=False, slice="rare")
+    off = changed(
+        evidence.routed, results=[FAILED], route=changed(evidence.routed.route, default=False, outside="abstain")
+    )
+    on = changed(off, route=changed(off.route, default=True, outside="escalate"))
+
+    def sampled(documents):
+        return changed(Result.exact("something", 1, 1), slice="words", documents=documents)
+
+    for expected, found in [
+        (Status.CERTIFIED, evidence),
+        (Status.CERTIFIED, with_level(evidence, 0, results=[FAILED])),
+        (Status.CERTIFIED, changed(evidence, routed=off)),
+        (Status.CERTIFIED, with_level(evidence, -1, results=[sampled(16)])),
+        (Status.UNSAT, with_level(evidence, -1, results=[FAILED, optional, sampled(2)])),
+        (Status.UNSAT, with_level(evidence, 0, ranges=[FAILED])),
+        (Status.UNSAT, changed(evidence, limits=[FAILED])),
+        (Status.UNSAT, changed(evidence, routed=on)),
+        (Status.PROVISIONAL, with_level(evidence, -1, results=[sampled(15), optional])),
+        (Status.PROVISIONAL, with_level(evidence, 1, gain=0.0)),
+        (Status.DOMAIN_RESTRICTED, with_level(evidence, -1, results=[optional])),
+        (
+            Status.DOMAIN_RESTRICTED,
+            changed(evidence, routed=changed(off, results=[], route=changed(off.route, default=True))),
+        ),
+    ]:
+        assert earned(found).status == expected
+
+
+def test_check_exits_0_only_for_certified(capsys, copy):
+    status, out, _ = command(capsys, "certificate", "check", copy, "--json")
+    assert (status, json.loads(out)["status"], json.loads(out)["id"]) == (0, "CERTIFIED", read_certificate(copy)[1])
+    for lesser in (Status.DOMAIN_RESTRICTED, Status.PROVISIONAL, Status.UNSAT):
+        sign_again(copy, status=lesser)
+        status, out, _ = command(capsys, "certificate", "check", copy)
+        assert (status, out.splitlines()[-1].partition(":")[0]) == (1, lesser)
+    assert command(capsys, "certificate", "check", copy / "absent")[0] == 2
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_changed_or_missing_file(certified, copy, name):
+    assert sorted(certified[1].files) == FILES
+    content = (copy / name).read_bytes()
+    (copy / name).write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    assert_unverified(copy, f"{name} has changed")
+    (copy / name).unlink()
+    assert_unverified(copy, f"{name} is missing")
+
+
+def test_a_model_that_was_swapped_back_after_it_was_read(copy):
+    original = (copy / "compiled.json").read_text()
+    (copy / "compiled.json").write_text(original.replace('"context":128', '"context":127'))
+    model = load_model(copy)
+    (copy / "compiled.json").write_text(original)
+    assert_unverified(copy, "another model", use=Use(model))
+
+
+def test_a_missing_edited_or_borrowed_certificate(copy, routed):
+    path = copy / CERTIFICATE
+    text = path.read_text()
+    path.write_text(text.replace('"max":0.02', '"max":0.01'))
+    assert_unverified(copy, "does not match its signature")
+    path.write_text(text.replace('{"version":1', '{"version":2', 1))
+    assert_unverified(copy, "not a certificate of version 1")
+    path.write_bytes((routed[0] / CERTIFICATE).read_bytes())
+    assert_unverified(copy, "has changed")
+    path.unlink()
+    assert_unverified(copy, "cannot read")
+    assert_unverified(copy / "absent", "cannot read")
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_no_damage_to_a_certificate_reads_certified_unless_its_data_is_the_same(certified, copy, data):
+    original = (certified[0] / CERTIFICATE).read_bytes()
+    at, bit = data.draw(st.integers(0, len(original) - 2)), data.draw(st.integers(0, 7))
+    damaged = original[:at] + data.draw(st.sampled_from([b"", bytes([original[at] ^ 1 << bit]) + original[at + 1 :]]))
+    (copy / CERTIFICATE).write_bytes(damaged)
+    assert check_certificate(copy).status == Status.UNVERIFIED or json.loads(damaged) == json.loads(original)
+
+
+def test_expiry(certified, copy):
+    assert certified[1].expires - certified[1].issued == timedelta(90)
+    sign_again(copy, expires=datetime.now(UTC) + timedelta(hours=1))
+    assert check_certificate(copy).status == Status.CERTIFIED
+    sign_again(copy, expires=datetime.now(UTC))
+    assert_unverified(copy, "it expired on")
+
+
+def test_a_signer_counts_only_once_trusted(capsys, certified, copy, tmp_path):
+    stranger, own = SigningKey(), TrustStore().own_key()
+    public = stranger.write(tmp_path / "stranger")
+    assert_unverified(copy, "is not trusted", signer=stranger.public)
+    sign_again(copy, stranger)
+    assert_unverified(copy, "does not match its signature")
+    (copy / CERTIFICATE).write_bytes(Signed.of(changed(certified[1], signer=str(stranger.public)), stranger).encode())
+    status, out, _ = command(capsys, "certificate", "check", copy)
+    assert (status, out) == (1, f"UNVERIFIED: its signer {stranger.public} is not trusted\n")
+    assert_unverified(copy, "is not trusted", signer=own.public)
+    assert command(capsys, "certificate", "check", copy, "--public-key", public)[0] == 0
+    assert command(capsys, "certificate", "trust", public)[0] == 0
+    assert check_certificate(copy).status == Status.CERTIFIED
+
+
+def test_a_named_key_signs_and_is_not_trusted_for_good(capsys, source, tmp_path):
+    SigningKey().write(tmp_path / "key")
+    options = "--contract", write_contract(tmp_path), "--out", tmp_path / "out", "--sign-key", tmp_path / "key"
+    assert command(capsys, "compile", source, *options)[0] == 0
+    assert_unverified(tmp_path / "out", "is not trusted")
+
+
+def test_a_revocation_outlasts_any_way_of_saving_the_certificate(capsys, copy):
+    before = (copy / CERTIFICATE).read_text()
+    assert command(capsys, "certificate", "revoke", copy, "--reason", "bad \x1b[2J data")[0] == 0
+    assert command(capsys, "certificate", "revoke", copy, "--reason", "again")[0] == 0
+    assert (copy / CERTIFICATE).read_text() == before
+    (copy / CERTIFICATE).write_text(
+        json.dumps(json.loads(before), indent=1, sort_keys=True), "utf-8-sig", newline="\r\n"
+    )
+    status, out, _ = command(capsys, "certificate", "check", copy)
+    assert (status, out) == (1, f"REVOKED: revoked on {datetime.now(UTC):%Y-%m-%d}: bad \\x1b[2J data\n")
+    (notice,) = (TrustStore().folder / "notices").iterdir()
+    notice.write_text("")
+    assert check_certificate(copy).status == Status.REVOKED
+    notice.unlink()
+    assert check_certificate(copy).status == Status.CERTIFIED
+
+
+def test_a_use_outside_the_certificate(copy):
+    model = load_model(copy)
+    assert check_certificate(copy, Use(model, 24, 0, True)).status == Status.CERTIFIED
+    for use, reason in [
+        (Use(model, positions=25), "covers 24 tokens, not 25"),
+        (Use(model, temperature=0.7), "another sampler"),
+        (Use(load_model(copy, level=1)), "another level or router"),
+        (Use(load_model(copy, level="routed")), "another level or router"),
+        (Use(replace(model, start_token=2)), "another start and stop tokens"),
+        (Use(replace(model, stop_tokens=(3,))), "another start and stop tokens"),
+        (Use(replace(model, chat_template="{{ 1 }}")), "another chat template"),
+        (Use(model.with_tokenizer(JsonTokenizer(model.tokenizer.definition + " "))), "another tokenizer"),
+    ]:
+        assert_unverified(copy, reason, use=use)
+
+
+@pytest.mark.parametrize("part", ["numeric contract", "tables", "context"])
+def test_other_arithmetic(certified, copy, part):
+    sign_again(copy, system=certified[1].system | {part: "0"})
+    assert_unverified(copy, f"another {part}")
+
+
+def test_leaving_out_the_chat_template(capsys, tmp_path):
+    (float_model().write_folder(tmp_path / "chat") / "chat_template.jinja").write_text("{{ messages[0].content }}:")
+    command(capsys, "compile", tmp_path / "chat", "--contract", write_contract(tmp_path), "--out", tmp_path / "out")
+    generate = "generate", "asa", "--tokens", 1, "--port", "cpu", "--model", tmp_path / "out"
+    assert "precision CERTIFIED" in command(capsys, *generate)[2]
+    assert "UNVERIFIED: it was issued for another chat template" in command(capsys, *generate, "--raw")[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (("--tokens", 23), "CERTIFIED: contract tiny"),
+        (("--tokens", 24), "UNVERIFIED: it covers 24 tokens, not 25"),
+        (("--tokens", 2, "--temperature", 1), "UNVERIFIED: it was issued for another sampler"),
+    ],
+)
+def test_generate_audit_and_report_show_the_status(capsys, copy, tmp_path, options, expected):
+    log = tmp_path / "text.log"
+    status, _, err = command(capsys, "generate", "6", "--model", copy, "--port", "cpu", "--log", log, *options)
+    assert (status, f"precision {expected}" in err) == (0, True)
+    status, out, _ = command(capsys, "audit", log, "--model", copy)
+    assert (status, f"precision {expected}" in out) == (0, True)
+    command(capsys, "certificate", "revoke", copy)
+    assert (
+        json.loads(command(capsys, "report", log, "--model", copy, "--json")[1])["certificate"]["status"] == "REVOKED"
+    )
+    assert "certificate is REVOKED" in (tmp_path / "text.log.html").read_text()
+
+
+def test_drift(capsys, copy, source, tmp_path):
+    def drift(text, *options):
+        (tmp_path / "new.txt").write_text(text)
+        return command(capsys, "certificate", "drift", copy, tmp_path / "new.txt", *options)
+
+    status, out, _ = drift(lines("words", 40, seed=9), "--reference", source, "--record", "--json")
+    assert (status, json.loads(out)["drift"], len(json.loads(out)["results"])) == (0, False, 5)
+    assert drift(lines("marks", 9))[0] == 1
+    assert check_certificate(copy).status == Status.CERTIFIED
+    assert "DRIFT: 9 of 9 documents are unlike" in drift(lines("marks", 9), "--record")[1]
+    assert check_certificate(copy).status == Status.PROVISIONAL
+    sign_again(copy, status=Status.UNSAT)
+    drift(lines("marks", 9), "--record")
+    assert check_certificate(copy).status == Status.UNSAT
+
+    other = float_model().write_folder(tmp_path / "other", rope_theta=99.0)
+    for text, options, message in [
+        ("asa", (), "too few"),
+        ("", (), "too few"),
+        (lines("words", 9), ("--slice", "x"), "one of words"),
+        (lines("words", 9), ("--reference", other), "not the certificate's float model"),
+    ]:
+        status, _, err = drift(text, *options)
+        assert (status, message in err) == (2, True)
+
+
+def test_drift_in_a_metric_alone(capsys, certified, copy, source, tmp_path):
+    contract = certified[1].contract
+    sign_again(
+        copy,
+        contract=changed(
+            contract, protect=changed(contract.protect, mean_kl=changed(contract.protect.mean_kl, max=1e-6))
+        ),
+    )
+    (tmp_path / "new.txt").write_text(lines("words", 20, seed=9))
+    status, out, _ = command(capsys, "certificate", "drift", copy, tmp_path / "new.txt", "--reference", source)
+    assert (status, out.splitlines()[-1][:23]) == (1, "DRIFT: mean_kl on words")
+
+
+def test_the_page_plots_each_clause_at_each_level_and_keeps_names_as_text(certified):
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.append(tag)
+    parser.feed(render_report(changed(certified[1], reference="<script>", reasons=["<img src=x>"])))
+    assert (tags.count("svg"), tags.count("circle")) == (6, 18)
+    assert not {"script", "img"} & set(tags)
+    assert (certified[0] / "report.html").read_text("utf-8") == render_report(certified[1])

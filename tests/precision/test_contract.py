@@ -1,0 +1,108 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from precision_support import lines, write_contract
+from trinet.errors import InputError
+from trinet.precision.contract import Contract
+from trinet.precision.contract_file import LARGEST_CONTRACT, parse_contract, read_contract
+from trinet.precision.corpus import deal, read_domain
+from trinet.precision.documents import read_documents
+
+DOCS = Path(__file__).parents[2] / "docs"
+EXAMPLE = (DOCS / "examples" / "contract.yaml").read_text()
+SMALL = "version: 1\nname: x\ndomain:\n  a:\n    files: [a.txt]\nprotect:\n  mean_kl:\n    max: 0.02\n"
+
+
+def test_the_published_schema_is_current_and_takes_the_example():
+    schema = json.loads((DOCS / "contract.schema.json").read_text())
+    assert schema == Contract.model_json_schema()
+    jsonschema.validate(yaml.safe_load(EXAMPLE), schema)
+    assert parse_contract(EXAMPLE) == Contract.model_validate(yaml.safe_load(EXAMPLE))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(yaml.safe_load(EXAMPLE.replace("mean_kl", "meankl")), schema)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("mean_kl", "mean_lk", "line 7: unknown key protect.mean_lk; did you mean mean_kl"),
+        ("files", "file", "line 5: unknown key domain.a.file; did you mean files"),
+        ("max", "min", "line 8: unknown key protect.mean_kl.min; it belongs under another key"),
+        ("0.02", "0,02", "line 8: protect.mean_kl.max: .* valid number"),
+        ("0.02", "nan", "line 8: .* finite"),
+        ("0.02", "-1", "line 8: .* greater than"),
+        ("\n    max:", "", "line 7: protect.mean_kl should be a mapping"),
+        ("version: 1", "version: 2", "line 1: version"),
+        ("name: x\n", "", "line 1: name: Field required"),
+        ("name: x\n", "name: x\nname: y\n", "line 3: the key name is given twice"),
+        ("name: x\n", "name: x\n[a]: y\n", "line 3: a key must be plain"),
+        ("name: x\n", "name: x\nanswers:\n- prompt: a\n- promt: b\n", "line 5: unknown key answers.1.promt"),
+        ("name: x\n", "name: x\nsystem: {temperature: 1e-9}\n", "line 3: system: the temperature"),
+        ("  mean_kl:\n    max: 0.02\n", "  {}", "nothing is protected on the slice a"),
+        ("[a.txt]", "[a.txt]\n    required: no", "at least one slice must be required"),
+        ("[a.txt]", "[&a b, *a]", "line 5: aliases"),
+        ("[a.txt]", "[" * 5000, "line 5: nested deeper"),
+        ("[a.txt]", "[a.txt", "line 6: not valid YAML"),
+        ("[a.txt]", "[a\x07]", "line 5: not valid YAML"),
+        (SMALL, "# nothing", "is empty"),
+        (SMALL, "text", "the contract should be a mapping"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_fault_is_named_with_its_line(old, new, message):
+    with pytest.raises(InputError, match=message):
+        parse_contract(SMALL.replace(old, new))
+
+
+def test_the_schema_types_the_scalars():
+    contract = parse_contract(SMALL.replace("0.02", "2e-2") + "answers: [{prompt: no}, {prompt: 1.10}]")
+    assert contract.protect.mean_kl.max == 0.02
+    assert [answer.prompt for answer in contract.answers] == ["no", "1.10"]
+
+
+def test_a_slices_own_limit_replaces_the_contracts():
+    text = SMALL.replace("[a.txt]", "[a.txt]\n    protect: {mean_kl: {max: 1}, top1_agreement: {min: 0.5}}")
+    limits = parse_contract(text).limits("a")
+    assert (limits["mean_kl"].max, limits["top1_agreement"].min) == (1, 0.5)
+
+
+def test_a_file_from_windows_and_one_too_large(tmp_path):
+    (path := tmp_path / "c.yaml").write_text(EXAMPLE, "utf-8-sig", newline="\r\n")
+    assert read_contract(path) == (parse_contract(EXAMPLE), EXAMPLE)
+    path.write_text(EXAMPLE + "#" * LARGEST_CONTRACT)
+    with pytest.raises(InputError, match="longer than the limit"):
+        read_contract(path)
+
+
+@given(st.integers(0, len(EXAMPLE)), st.integers(0, 9), st.text("{}[]:,-&*!|>'\"#%@\n\t a0\\", max_size=4))
+def test_any_edit_gives_a_contract_or_a_line(at, removed, inserted):
+    try:
+        assert parse_contract(EXAMPLE[:at] + inserted + EXAMPLE[at + removed :]).version == 1
+    except InputError as error:
+        assert str(error).startswith("line ")
+
+
+def test_documents_are_the_same_however_the_file_was_saved(tmp_path):
+    (plain := tmp_path / "a").write_text("one\ntwo\n\nthree\n")
+    (saved := tmp_path / "b").write_text("three\n \n\none\ntwo\n\nthree", "utf-8-sig", newline="\r\n")
+    assert read_documents([saved], "paragraph") == read_documents([plain], "paragraph")
+    assert [len(read_documents([plain], unit)) for unit in ("file", "paragraph", "line")] == [1, 2, 3]
+
+
+def test_no_document_is_in_two_parts_or_two_slices(tmp_path, opened):
+    domain = {name: {"files": [f"{name}*.txt"], "document": "line"} for name in ("words", "copied")}
+    contract = read_contract(write_contract(tmp_path, domain=domain))[0]
+    (tmp_path / "copied.txt").write_text(lines("words", 120).replace(" ", "  ") + lines("marks", 7))
+    documents = read_domain(contract, tmp_path)
+    assert list(map(len, documents.values())) == [120, 7]
+    parts = [{piece.document for piece in part} for part in deal(contract, documents, opened[1])]
+    assert len(set.union(*parts)) == sum(map(len, parts))
+    (tmp_path / "copied.txt").write_text(lines("words", 120) + lines("marks", 6))
+    with pytest.raises(InputError, match="copied has 6 documents of its own"):
+        read_domain(contract, tmp_path)
