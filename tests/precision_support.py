@@ -10,6 +10,7 @@ from trinet.precision.compiler import compile_model
 
 SHAPE = Shape(layers=1, heads=4, kv_heads=2, width=64, feed_forward=96, head_size=16, vocabulary=320)
 WORDS = [f"{a}{b}{a}" for a in "abcdefgh" for b in "stuvwxyz"]
+DIGIT_FILES = ("digits-a", "digits-b", "digits-c")
 CONTRACT = {
     "version": 1,
     "name": "tiny",
@@ -37,9 +38,8 @@ def lines(kind, count, seed=0):
 
 
 def write_contract(folder, **changes):
-    for kind in ("words", "digits", "marks"):
-        (folder / f"{kind}.txt").write_text(lines(kind, 120))
-    (folder / "more-digits.txt").write_text(lines("digits", 120, seed=1))
+    for seed, name in enumerate(("words", "marks", *DIGIT_FILES)):
+        (folder / f"{name}.txt").write_text(lines(name.partition("-")[0], 120, seed))
     (path := folder / "contract.yaml").write_text(yaml.safe_dump(CONTRACT | changes, sort_keys=False))
     return path
 
@@ -51,10 +51,8 @@ def compile_tiny(source, folder, **changes):
 
 def routable(outside="escalate"):
     """A contract under which the base is enough for digits, and not for words."""
-    domain = {kind: {"files": [f"{kind}.txt"], "document": "line"} for kind in ("digits", "words")}
-    domain["more digits"] = {"files": ["more-digits.txt"], "document": "line"}
-    domain["words"]["protect"] = {"mean_kl": {"max": 0.1}}
-    return {"domain": domain, "escalation": {"levels": 2, "outside": outside}}
+    domain = {name: {"files": [f"{name}.txt"], "document": "line"} for name in ("words", *DIGIT_FILES)}
+    return {"domain": domain, "protect": {"mean_kl": {"max": 0.01}}, "escalation": {"levels": 2, "outside": outside}}
 
 
 def command(capsys, *arguments):

@@ -34,8 +34,8 @@ class Drift(NamedTuple):
 
 
 def measure_drift(
-    folder: Path,
-    files: Sequence[Path],
+    folder: str | PathLike[str],
+    files: Sequence[str | PathLike[str]],
     *,
     slice_name: str | None = None,
     document: Unit | None = None,
@@ -43,6 +43,7 @@ def measure_drift(
     progress: Progress = silently,
 ) -> Drift:
     """Without `slice_name`, a document may be like any slice. With `reference`, the metrics are measured again too."""
+    folder = Path(folder)
     certificate = read_certificate(folder)[0]
     contract = certificate.contract
     names = list(contract.domain) if slice_name is None else [slice_name]
@@ -51,7 +52,7 @@ def measure_drift(
     model = read_compiled(folder, folder.name, len(certificate.evidence.levels) - 1)
     if model.sha256 != certificate.system.get("model"):
         raise InputError(f"{folder} has changed since its certificate was issued")
-    documents = read_documents(files, document or contract.domain[names[0]].document)
+    documents = read_documents(map(Path, files), document or contract.domain[names[0]].document)
     pieces = draw_pieces(names[0], documents, model, contract.system.context, contract.evidence.acceptance_tokens)
     firsts = list({piece.document: piece for piece in reversed(pieces)}.values())
     profiles, risk = [certificate.profiles[name] for name in names], 1 - contract.confidence

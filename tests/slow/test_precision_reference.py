@@ -1,0 +1,70 @@
+"""The compiler's float pass, its gradients and its metrics, against transformers and PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from precision_support import CONTRACT
+from tiny_models import Tiny, logits_of, relative_error
+from trinet.model.load import load_model
+from trinet.model.safetensors_folder import MODULES
+from trinet.precision.contract import Contract
+from trinet.precision.corpus import Piece
+from trinet.precision.evaluator import Evaluator
+from trinet.precision.metrics import judge
+from trinet.precision.source import open_source
+from trinet.precision.symmetry import canonical
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENS = np.random.default_rng(0).integers(0, 320, (2, 41))
+
+
+def peer(source):
+    return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+
+
+@pytest.mark.parametrize("gate", ["silu", "relu2"])
+def test_gradients(tmp_path, gate):
+    model = peer(Tiny(ternary=False, tied=False).write_folder(tmp_path, hidden_act=gate))
+    direction = np.random.default_rng(1).normal(size=(TOKENS.size, 320)).astype(np.float32)
+    model(torch.tensor(TOKENS)).logits.flatten(0, 1).backward(torch.tensor(direction))
+    for (layer, kind), (inputs, gradients) in (
+        open_source(tmp_path)[0].taps(TOKENS.tolist(), lambda _: direction).items()
+    ):
+        expected = model.get_parameter(f"model.layers.{layer}.{MODULES[kind]}.weight").grad.numpy()
+        assert relative_error(gradients.T @ inputs, expected) < 1e-3
+
+
+@torch.no_grad()
+def test_metrics(tmp_path):
+    model = peer(Tiny(ternary=False, tied=False).write_folder(tmp_path))
+    rounded, targets = load_model(tmp_path, 3), torch.tensor(TOKENS[:, 1:]).flatten()
+    ours = torch.tensor(np.concatenate([logits_of(rounded, tokens[:-1].tolist()) for tokens in TOKENS]))
+    theirs = model(torch.tensor(TOKENS[:, :-1])).logits.flatten(0, 1).double()
+    kl = torch.distributions.kl_divergence(*(torch.distributions.Categorical(logits=z) for z in (theirs, ours)))
+    loss = [torch.nn.functional.cross_entropy(z, targets) for z in (ours, theirs)]
+    gap = [(z.softmax(-1).amax(-1) - (z.argmax(-1) == targets).double()).mean() for z in (ours, theirs)]
+    level = float(kl.quantile(0.7))
+    expected = {
+        "mean_kl": kl.mean(),
+        "tail_kl": (kl > level).double().mean(),
+        "top1_agreement": (ours.argmax(-1) == theirs.argmax(-1)).double().mean(),
+        "perplexity_ratio": (loss[0] - loss[1]).exp(),
+        "calibration_shift": (gap[0] - gap[1]).abs(),
+    }
+    protect = {name: {"max": 1} for name in expected} | {"tail_kl": {"above": level, "max": 1}}
+    contract = Contract.model_validate(CONTRACT | {"protect": protect | {"top1_agreement": {"min": 0}}})
+    pieces = [Piece("words", str(number), tuple(tokens)) for number, tokens in enumerate(TOKENS.tolist())]
+    results = judge(contract, Evaluator(open_source(tmp_path)[0]).read(rounded.network, pieces))
+    found = {result.metric: result.estimate for result in results}
+    assert found == pytest.approx({name: float(value) for name, value in expected.items()}, rel=1e-3, abs=1e-4)
+
+
+@torch.no_grad()
+def test_smollm2_and_its_canonical_form():
+    reference, model = open_source(SMOLLM2)
+    tokens = [model.start_token, *model.tokenizer.encode("A balanced ternary digit is minus one, zero or one. So")]
+    expected = peer(SMOLLM2)(torch.tensor([tokens])).logits[0].numpy()
+    for ours in (reference, canonical(reference)):
+        assert relative_error(ours.states(tokens) @ ours.head.T, expected) < 1e-3
