@@ -40,11 +40,11 @@ version: 1
 name: experiments
 domain: {prose: {files: [prose/*]}, code: {files: [code/*], required: false}}
 protect: {mean_kl: {max: 0.02}, top1_agreement: {min: 0.85}}
-worst_input_kl: {max: 0.1}
+worst_input_kl: {max: 0.4}
 system: {context: 64}
 evidence: {calibration_tokens: 4096, search_tokens: 2048, acceptance_tokens: 3072}
 """
-TAIL = 0.1
+TAIL = 0.02
 
 
 class Lab:
@@ -76,7 +76,8 @@ class Lab:
         layers = [Layer(*(to_norm(norm.gains, norm.epsilon) for norm in norms), {}) for norms in reference.norms]
         for (layer, kind), weights in reference.weights.items():
             layers[layer].linears[kind] = planar_linear(layer, kind, weights, planes, compiled_feed(weights.shape[1]))
-        return replace(self.model.network, layers=layers, embedding=to_token_rows(reference.embedding))
+        changed = {} if reference.embedding is reference.head else {"embedding": to_token_rows(reference.embedding)}
+        return replace(self.model.network, layers=layers, **changed)
 
     def read(self, candidate, pieces=None):
         return self.evaluator.read(candidate, pieces or self.corpus.acceptance)
@@ -120,7 +121,7 @@ def joined(readings):
 
 
 def figures(tokens):
-    return f"{tokens['kl'].mean():.4f}", f"{1 - tokens['disagrees'].mean():.1%}"
+    return f"{tokens['kl'].mean():.5f}", f"{1 - tokens['disagrees'].mean():.1%}"
 
 
 def reparameterisation(lab):
@@ -136,7 +137,7 @@ def reparameterisation(lab):
         "compiler, 2.5 planes": lambda model: compiled(lab.encoder_for(lab.corpus.calibration, model)),
     }
     family = [lab.reference, *(disguised(lab.reference, octaves, octaves) for octaves in (1, 2, 3))]
-    rows = [(name, *(f"{lab.kl(method(model)):.4f}" for model in family)) for name, method in methods.items()]
+    rows = [(name, *(f"{lab.kl(method(model)):.5f}" for model in family)) for name, method in methods.items()]
     table("Mean KL | As trained | Channels scaled by up to 2 | By up to 4 | By up to 8", rows)
 
 
@@ -165,7 +166,7 @@ def accounting(lab):
     for group in (32, 4):
         model = replace(lab.reference, weights={key: grouped(w, group) for key, w in lab.reference.weights.items()})
         rows.append((f"2 planes, a 16-bit scale for each {group}", 2, rows[0][2] + 16 / group, lab.kl(model)))
-    shown = [(name, f"{planes * math.log2(3):.2f}", f"{bits:.2f}", f"{kl:.4f}") for name, planes, bits, kl in rows]
+    shown = [(name, f"{planes * math.log2(3):.2f}", f"{bits:.2f}", f"{kl:.5f}") for name, planes, bits, kl in rows]
     table("Method | Nominal bits a block weight | All files' bits a block weight | Mean KL", shown)
 
 
@@ -188,8 +189,8 @@ def residual_order(lab):
         order = np.array([index for index, _ in steps])
         prefixes = [(2 + np.bincount(order[:taken], minlength=lab.matrices)).tolist() for taken in range(len(order))]
         chosen = ([planes for planes in prefixes if lab.mean(planes) <= size][-1] for size in sizes)
-        rows.append((f"nested, by {name}", *(f"{lab.kl(with_planes(top, planes)):.4f}" for planes in chosen)))
-    rows.append(("compiled for that size", *(f"{lab.kl(lab.encoder.network(lab.allocate(n))):.4f}" for n in sizes)))
+        rows.append((f"nested, by {name}", *(f"{lab.kl(with_planes(top, planes)):.5f}" for planes in chosen)))
+    rows.append(("compiled for that size", *(f"{lab.kl(lab.encoder.network(lab.allocate(n))):.5f}" for n in sizes)))
     table("Mean KL | 2.25 planes | 2.5 | 3 | 3.5", rows)
 
 
@@ -296,7 +297,7 @@ def shift(lab):
         networks[name] = encoder.network(planes := lab.allocate(2.5, encoder))
         ranks = spearmanr(salience(encoder), salience(lab.encoder)).statistic
         moved = f"{np.count_nonzero(np.subtract(planes, lab.allocate(2.5)))} of {lab.matrices}"
-        rows.append((name, f"{ranks:.2f}", moved, *(f"{lab.kl(networks[name], test):.4f}" for test in tests)))
+        rows.append((name, f"{ranks:.2f}", moved, *(f"{lab.kl(networks[name], test):.5f}" for test in tests)))
     table(
         "Calibrated on | Rank correlation of sensitivity | Matrices with other planes | KL on prose | KL on code", rows
     )

@@ -146,8 +146,8 @@ def test_few_documents_are_provisional(source, tmp_path):
 
 
 def test_a_limit_that_a_damaged_model_meets_gets_no_certificate(capsys, source, tmp_path):
-    status, _, err = compile_command(capsys, source, tmp_path, protect={"mean_kl": {"max": 1000}})
-    assert (status, folders(tmp_path)) == (1, [])
+    status, out, err = compile_command(capsys, source, tmp_path, "--json", protect={"mean_kl": {"max": 1000}})
+    assert (status, folders(tmp_path), json.loads(out)["certificate"]) == (1, [], None)
     assert "a deliberately damaged model passes: mean_kl on words" in err
 
 

@@ -8,7 +8,7 @@ from typing import get_args
 from trinet.audit.signing import PublicKey
 from trinet.cli.options import add_json_option
 from trinet.cli.stages import Stages
-from trinet.cli.text import printable
+from trinet.cli.text import printable, show
 from trinet.errors import CheckError, InputError
 from trinet.precision.certificate import Certificate, read_certificate
 from trinet.precision.documents import Unit
@@ -53,7 +53,7 @@ def show_standing(folder: Path, standing: Standing, as_json: bool) -> int:
         body = certificate and certificate.model_dump(mode="json")
         print(json.dumps(standing._asdict() | {"id": identity, "certificate": body}))
     else:
-        print(*map(printable, [*(_summary(certificate) if certificate else []), str(standing)]), sep="\n")
+        _say(*(_summary(certificate) if certificate else []), str(standing))
     return 0 if standing.status == Status.CERTIFIED else CheckError.exit_status
 
 
@@ -66,12 +66,12 @@ def _check(args: argparse.Namespace) -> int:
 
 def _revoke(args: argparse.Namespace) -> int:
     path = TrustStore().record(read_certificate(args.folder)[1], "revoked", args.reason)
-    print(printable(f"REVOKED, by {path}. Others need a copy of that file."))
+    _say(f"REVOKED, by {path}. Others need a copy of that file.")
     return 0
 
 
 def _trust(args: argparse.Namespace) -> int:
-    print(printable(f"trusted, until you delete {TrustStore().trust(PublicKey.read(args.key))}"))
+    _say(f"trusted, until you delete {TrustStore().trust(PublicKey.read(args.key))}")
     return 0
 
 
@@ -90,12 +90,14 @@ def _drift(args: argparse.Namespace) -> int:
         measured = [result.model_dump() for result in results]
         print(json.dumps({"drift": bool(reasons), "reasons": reasons, "results": measured} | found._asdict()))
     else:
-        strange = (
-            f"{found.strange} of {found.documents} documents are strange; the chance of as many is {found.chance:.2g}"
-        )
+        strange = f"text      {found.strange} of {found.documents} documents are strange, a chance of {found.chance:.2g}"
         verdict = f"DRIFT: {'; '.join(reasons)}" if reasons else "NO DRIFT FOUND"
-        print(*map(printable, [*map(_clause, results), f"text      {strange}", verdict]), sep="\n")
+        _say(*map(_clause, results), strange, verdict)
     return CheckError.exit_status if reasons else 0
+
+
+def _say(*lines: str) -> None:
+    show("".join(f"{printable(line)}\n" for line in lines))
 
 
 def _clause(result: Result) -> str:
@@ -104,18 +106,12 @@ def _clause(result: Result) -> str:
 
 def _summary(certificate: Certificate) -> list[str]:
     evidence, bits = certificate.evidence, certificate.bits
-    lines = [
-        _clause(result) for result in evidence.clauses if not (result.passed and result.metric.startswith("bits in"))
-    ]
+    ranges = [result for level in evidence.levels for result in level.ranges]
+    lines = [_clause(result) for result in evidence.clauses if not (result.passed and result in ranges)]
     lines.append(f"levels    {', '.join(f'{level.planes:.2f}' for level in evidence.levels)} planes a block weight")
     if routed := evidence.routed:
-        kept = (
-            "keeps" if all(result.passed for result in routed.results if result.slice and result.required) else "breaks"
-        )
-        state = "on" if routed.route.default else "off"
-        lines.append(
-            f"router    {state} by default: it {kept} the limits, at {routed.work:.0%} of the top level's work"
-        )
+        state, missed = "on" if routed.route.default else "off", sum(not result.passed for result in routed.results)
+        lines.append(f"router    {state}: {routed.work:.0%} of the top level's work; failed clauses: {missed}")
     return [
         *lines,
         f"worst     mean KL {evidence.worst_input.kl:.3g}, of {evidence.worst_input.tried:,} inputs tried",

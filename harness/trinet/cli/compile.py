@@ -7,9 +7,11 @@ from trinet.audit.signing import SigningKey
 from trinet.cli.certificate import show_standing
 from trinet.cli.options import add_json_option
 from trinet.cli.stages import Stages
+from trinet.errors import CheckError, LinkError
 from trinet.model.tokenizer import read_tokenizer
 from trinet.precision.compiler import compile_model
 from trinet.precision.standing import check_certificate
+from trinet.precision.status import Standing, Status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +29,12 @@ def main(args: argparse.Namespace) -> int:
     key = SigningKey.read(args.sign_key) if args.sign_key else None
     tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
     out = args.out.resolve()
-    compile_model(
-        args.model, args.contract, args.out, key=key, tokenizer=tokenizer, scheduler=args.scheduler, progress=Stages()
-    )
+    try:
+        compile_model(
+            args.model, args.contract, out, key=key, tokenizer=tokenizer, scheduler=args.scheduler, progress=Stages()
+        )
+    except (CheckError, LinkError) as error:
+        if args.json:
+            show_standing(out, Standing(Status.UNVERIFIED, [str(error)]), as_json=True)
+        raise
     return show_standing(out, check_certificate(out, signer=key.public if key else None), args.json)

@@ -95,9 +95,10 @@ class Escalation(Record):
 
 
 class Effort(Record):
-    calibration_tokens: TokenCount = 8192
-    """From each slice, as are the next two."""
+    calibration_tokens: TokenCount = 16384
+    """From all slices together, in equal shares."""
     search_tokens: TokenCount = 4096
+    """From each slice, as is the next."""
     acceptance_tokens: TokenCount = 8192
     search_trials: int = Field(default=6, ge=1, le=32)
     """The most allocations that the search measures."""

@@ -50,12 +50,16 @@ def read_domain(contract: Contract, folder: Path) -> dict[str, Documents]:
 
 
 def deal(contract: Contract, domain: dict[str, Documents], model: Model) -> Corpus:
-    corpus = Corpus([], [], [])
+    corpus, effort = Corpus([], [], []), contract.evidence
+    budgets = {
+        "calibration": effort.calibration_tokens // len(domain),
+        "search": effort.search_tokens,
+        "acceptance": effort.acceptance_tokens,
+    }
     for name, documents in domain.items():
         for part, pieces in corpus._asdict().items():
             hand = {key: documents[key] for place, key in enumerate(documents) if DEALING[place % len(DEALING)] == part}
-            budget = getattr(contract.evidence, f"{part}_tokens")
-            pieces += draw_pieces(name, hand, model, contract.system.context, budget)
+            pieces += draw_pieces(name, hand, model, contract.system.context, budgets[part])
     return corpus
 
 

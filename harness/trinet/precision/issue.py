@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
 
+from trinet.audit.records import label
 from trinet.audit.signing import SigningKey
 from trinet.model.compiled import level_file, read_compiled
 from trinet.model.types import Model
@@ -55,7 +56,7 @@ def issue(
         expires=now + timedelta(contract.expiry.days),
         signer=str(key.public),
         compiler=f"trinet {version('trinet')}",
-        reference=source.name,
+        reference=label(source.name),
         reference_sha256=source.sha256,
         contract=contract,
         texts=texts,
