@@ -90,7 +90,9 @@ def _drift(args: argparse.Namespace) -> int:
         measured = [result.model_dump() for result in results]
         print(json.dumps({"drift": bool(reasons), "reasons": reasons, "results": measured} | found._asdict()))
     else:
-        strange = f"text      {found.strange} of {found.documents} documents are strange, a chance of {found.chance:.2g}"
+        strange = (
+            f"text      {found.strange} of {found.documents} documents are strange, a chance of {found.chance:.2g}"
+        )
         verdict = f"DRIFT: {'; '.join(reasons)}" if reasons else "NO DRIFT FOUND"
         _say(*map(_clause, results), strange, verdict)
     return CheckError.exit_status if reasons else 0
