@@ -62,7 +62,9 @@ def test_each_finding_earns_its_status(certified):
     for expected, found in [
         (Status.CERTIFIED, evidence),
         (Status.CERTIFIED, with_level(evidence, 0, results=[FAILED])),
+        (Status.CERTIFIED, changed(evidence, routed=None)),
         (Status.CERTIFIED, changed(evidence, routed=off)),
+        (Status.CERTIFIED, changed(evidence, routed=changed(on, results=[]))),
         (Status.CERTIFIED, with_level(evidence, -1, results=[sampled(16)])),
         (Status.UNSAT, with_level(evidence, -1, results=[FAILED, optional, sampled(2)])),
         (Status.UNSAT, with_level(evidence, 0, ranges=[FAILED])),
@@ -77,6 +79,8 @@ def test_each_finding_earns_its_status(certified):
         ),
     ]:
         assert earned(found).status == expected
+    thin, restricted = earned(with_level(evidence, -1, results=[sampled(15), optional])).reasons
+    assert ("15 acceptance documents" in thin, "does not cover the slice rare" in restricted) == (True, True)
 
 
 def test_check_exits_0_only_for_certified(capsys, copy):

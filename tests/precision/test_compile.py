@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from tiny_models import Tiny
@@ -94,6 +95,12 @@ def test_acceptance_text_is_read_once_by_each_exported_level_and_by_nothing_befo
     monkeypatch.setattr(compiler, "write_compiled", lambda *given: (events.append("export"), write(*given)))
     compile_tiny(source, tmp_path)
     assert events == ["export", *(load_model(tmp_path / "out", level=level).network.sha256 for level in range(3))]
+
+
+def test_threads_change_no_file(certified, source, tmp_path):
+    with threadpool_limits(2):
+        again = compiler.compile_model(source, certified[0].with_name("contract.yaml"), tmp_path)
+    assert (again.files, again.evidence) == (certified[1].files, certified[1].evidence)
 
 
 def test_a_fault_in_the_export_is_caught(source, tmp_path, monkeypatch):

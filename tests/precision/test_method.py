@@ -49,14 +49,16 @@ def kl(evaluator, candidate, pieces=TEST):
     return np.mean([reading.tokens["kl"] for reading in evaluator.read(candidate, pieces)])
 
 
-def test_the_float_pass_agrees_with_the_integer_one(source, opened):
+def test_the_float_pass_agrees_with_the_integer_one(source, opened, monkeypatch):
+    monkeypatch.setattr("trinet.precision.reference.BLOCK_QUERIES", 7)
     reference = opened[0]
     expected = logits_of(load_model(source, 7), SEQUENCES[0])
     assert relative_error(reference.states(SEQUENCES[0]) @ reference.head.T, expected) < 0.01
 
 
 @pytest.mark.parametrize("gate", ["silu", "relu2"])
-def test_gradients_agree_with_finite_differences(opened, gate):
+def test_gradients_agree_with_finite_differences(opened, gate, monkeypatch):
+    monkeypatch.setattr("trinet.precision.reference.BLOCK_QUERIES", 4)
     model, random = replace(opened[0], gate=gate), np.random.default_rng(1)
     sequences, direction = [SEQUENCES[0][:5], SEQUENCES[1][:9]], random.normal(size=(14, 320)).astype(np.float32)
 

@@ -34,7 +34,7 @@ def load_model(
     """
     if not 1 <= planes <= CONTRACT.plane_limit:
         raise InputError(f"planes is {planes}, outside 1..{CONTRACT.plane_limit}")
-    if source is not None and (Path(source) / COMPILED_MANIFEST).is_file():
+    if source is not None and os.path.isfile(Path(source, COMPILED_MANIFEST)):  # noqa: PTH113  (never raises)
         from trinet.model.compiled import read_compiled
 
         return read_compiled(Path(source), locate(source)[1], level)

@@ -14,6 +14,8 @@ from trinet.precision.documents import Documents, find_files, read_documents
 DEALING = ("acceptance", "search", "calibration", "acceptance", "calibration")
 FEWEST_DOCUMENTS = 7
 """Enough for two in every part."""
+LONGEST_CALIBRATION = 256
+"""A backward pass keeps every layer's activations."""
 
 
 class Piece(NamedTuple):
@@ -51,15 +53,16 @@ def read_domain(contract: Contract, folder: Path) -> dict[str, Documents]:
 
 def deal(contract: Contract, domain: dict[str, Documents], model: Model) -> Corpus:
     corpus, effort = Corpus([], [], []), contract.evidence
-    budgets = {
-        "calibration": effort.calibration_tokens // len(domain),
-        "search": effort.search_tokens,
-        "acceptance": effort.acceptance_tokens,
+    context = contract.system.context
+    sizes = {
+        "calibration": (min(context, LONGEST_CALIBRATION), effort.calibration_tokens // len(domain)),
+        "search": (context, effort.search_tokens),
+        "acceptance": (context, effort.acceptance_tokens),
     }
     for name, documents in domain.items():
         for part, pieces in corpus._asdict().items():
             hand = {key: documents[key] for place, key in enumerate(documents) if DEALING[place % len(DEALING)] == part}
-            pieces += draw_pieces(name, hand, model, contract.system.context, budgets[part])
+            pieces += draw_pieces(name, hand, model, *sizes[part])
     return corpus
 
 

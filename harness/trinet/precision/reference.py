@@ -22,6 +22,8 @@ Taps = dict[Key, tuple[Singles, Singles]]
 Pullback = Callable[[Singles], Singles]
 """Turns the gradient at a step's output into the gradient at its input."""
 
+BLOCK_QUERIES = 256
+
 
 @dataclass(frozen=True, eq=False)
 class FloatNorm:
@@ -93,8 +95,13 @@ class _Pass:
     """Sequences side by side through the layers. With `keep`, each step leaves what its gradient needs."""
 
     def __init__(self, model: Reference, sequences: Sequence[Tokens], keep: bool) -> None:
-        self._model = model
-        self._spans = [slice(*ends) for ends in pairwise(accumulate(map(len, sequences), initial=0))]
+        self._model, self._keep = model, keep
+        # Runs of queries, each with the keys that it may see, so that a long sequence's scores are never all held.
+        self._blocks = [
+            (slice(first, stop := min(first + BLOCK_QUERIES, end)), slice(start, stop))
+            for start, end in pairwise(accumulate(map(len, sequences), initial=0))
+            for first in range(start, end, BLOCK_QUERIES)
+        ]
         positions = np.concatenate([np.arange(len(tokens)) for tokens in sequences])
         angles = positions[:, None, None] * np.ldexp(2 * math.pi * model.frequencies, -CONTRACT.phase_bits)
         self._cosines, self._sines = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
@@ -152,22 +159,23 @@ class _Pass:
             self._heads(values),
         )
         shares, mixed = [], np.empty_like(queries)
-        for span in self._spans:
-            scores = queries[:, :, span] @ keys[:, :, span].mT
-            scores += np.triu(np.full(scores.shape[-2:], -np.inf, np.float32), 1)
-            shares.append(softmax(scores))
-            mixed[:, :, span] = shares[-1] @ values[:, :, span]
+        for asking, seen in self._blocks:
+            scores = queries[:, :, asking] @ keys[:, :, seen].mT
+            scores += np.triu(np.full(scores.shape[-2:], -np.inf, np.float32), asking.start - seen.start + 1)
+            share = softmax(scores)
+            mixed[:, :, asking] = share @ values[:, :, seen]
+            shares += [share] * self._keep
         outputs, o_back = self._linear(layer, "wo", _channels(mixed))
 
         def back(gradient: Singles) -> Singles:
             at_mixed = self._heads(o_back(gradient))
-            at_queries, at_keys, at_values = map(np.empty_like, (queries, keys, values))
-            for span, share in zip(self._spans, shares, strict=True):
-                at_scores = at_mixed[:, :, span] @ values[:, :, span].mT
+            at_queries, at_keys, at_values = map(np.zeros_like, (queries, keys, values))
+            for (asking, seen), share in zip(self._blocks, shares, strict=True):
+                at_scores = at_mixed[:, :, asking] @ values[:, :, seen].mT
                 at_scores = share * (at_scores - np.vecdot(at_scores, share)[..., None])
-                at_queries[:, :, span] = at_scores @ keys[:, :, span]
-                at_keys[:, :, span] = (at_scores.mT @ queries[:, :, span]).sum(1, keepdims=True)
-                at_values[:, :, span] = (share.mT @ at_mixed[:, :, span]).sum(1, keepdims=True)
+                at_queries[:, :, asking] = at_scores @ keys[:, :, seen]
+                at_keys[:, :, seen] += (at_scores.mT @ queries[:, :, asking]).sum(1, keepdims=True)
+                at_values[:, :, seen] += (share.mT @ at_mixed[:, :, asking]).sum(1, keepdims=True)
             through_queries = q_back(self._rope(_channels(at_queries), -1) / root)
             return through_queries + k_back(self._rope(_channels(at_keys), -1)) + v_back(_channels(at_values))
 
