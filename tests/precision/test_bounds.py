@@ -7,6 +7,7 @@ from trinet.precision.bounds import Sample, mean_bound, share_bound
 from trinet.precision.contract import Contract
 from trinet.precision.corpus import Piece
 from trinet.precision.drift import Profile, chance_of
+from trinet.precision.evidence import Result
 from trinet.precision.metrics import ANSWERS, judge, risk_of_each
 from trinet.precision.readings import TOKEN, Reading
 from trinet.precision.verification import least_gain
@@ -87,6 +88,10 @@ def test_each_metric_passes_just_inside_its_limit_and_fails_outside(metric, limi
     for values, passes in ((good, True), (bad, False)):
         (result,) = judge(contract(protect={metric: limit}), [reading(n, **{column: values}) for n in range(40)])
         assert result.passed is passes
+
+
+def test_a_bound_at_its_limit_passes():
+    assert all(Result(metric="m", estimate=1, bound=1, limit=1, at_least=side).passed for side in (False, True))
 
 
 def test_a_good_estimate_with_a_wide_bound_fails():

@@ -135,11 +135,13 @@ def test_no_damage_to_a_certificate_reads_certified_unless_its_data_is_the_same(
     assert check_certificate(copy).status == Status.UNVERIFIED or json.loads(damaged) == json.loads(original)
 
 
-def test_expiry(certified, copy):
+def test_expiry(certified, copy, monkeypatch):
     assert certified[1].expires - certified[1].issued == timedelta(90)
     sign_again(copy, expires=datetime.now(UTC) + timedelta(hours=1))
     assert check_certificate(copy).status == Status.CERTIFIED
-    sign_again(copy, expires=datetime.now(UTC))
+    sign_again(copy, expires=(now := datetime.now(UTC)))
+    assert_unverified(copy, "it expired on")
+    monkeypatch.setattr("trinet.precision.standing.datetime", type("Then", (datetime,), {"now": lambda _: now}))
     assert_unverified(copy, "it expired on")
 
 
@@ -147,6 +149,7 @@ def test_a_signer_counts_only_once_trusted(capsys, certified, copy, tmp_path):
     stranger, own = SigningKey(), TrustStore().own_key()
     public = stranger.write(tmp_path / "stranger")
     assert_unverified(copy, "is not trusted", signer=stranger.public)
+    assert_unverified(copy, "is not trusted", store=TrustStore(tmp_path / "empty"))
     sign_again(copy, stranger)
     assert_unverified(copy, "does not match its signature")
     (copy / CERTIFICATE).write_bytes(Signed.of(changed(certified[1], signer=str(stranger.public)), stranger).encode())

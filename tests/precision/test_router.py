@@ -12,8 +12,12 @@ from support import KEYS
 from trinet import CpuEngine, Generation, InputError, Scoring, audit_log, load_model
 from trinet.audit.records import Blocks, Escalate, Position
 from trinet.inference.router import inside_envelope, margins
+from trinet.precision import verification
+from trinet.precision.allocation import fullest_node
+from trinet.precision.contract import Budget
 from trinet.precision.corpus import Piece
 from trinet.precision.evaluator import Evaluator
+from trinet.precision.progress import silently
 from trinet.precision.routing import routed_readings
 from trinet.precision.status import Status
 
@@ -64,6 +68,23 @@ def test_the_router_is_off_where_the_nodes_cannot_hold_both_levels(source, tmp_p
     monkeypatch.setattr("trinet.precision.allocation.WEIGHT_WORDS", 4500)
     certificate = compile_tiny(source, tmp_path, **routable(), budget={"nodes": 1})
     assert (certificate.status, certificate.evidence.routed.route.default) == (Status.CERTIFIED, False)
+
+
+@pytest.mark.parametrize("default", [True, False])
+def test_the_worst_input_and_the_budget_are_those_of_the_default_system(routed, opened, monkeypatch, default):
+    (folder, certificate), evaluator, searched = routed, Evaluator(opened[0]), []
+    pieces = [Piece("words", str(token), (1, token, 270, 280)) for token in (290, 300)]
+    contract = certificate.contract.model_copy(update={"budget": Budget(nodes=1)})
+    route = certificate.evidence.routed.route.model_copy(update={"margin": 0, "default": default})
+    monkeypatch.setattr(
+        verification, "find_worst_input", lambda read, seeds, *_: searched.extend([*seeds, *read(pieces)])
+    )
+    (memory,) = verification.verify(folder, contract, evaluator, pieces, 2, route, silently).limits
+    low, top = (load_model(folder, level=level) for level in (0, 1))
+    expected = evaluator.read((low if default else top).network, pieces)
+    assert [reading.tokens.tolist() for reading in searched] == [reading.tokens.tolist() for reading in expected] * 2
+    resident = [[matrix.planes for matrix in model.matrices] for model in [top, low][: 1 + default]]
+    assert memory.bound == fullest_node(top.shape, resident, 1)
 
 
 def test_each_level_answers_its_own_positions(routed):
