@@ -77,7 +77,8 @@ def test_curvature_predicts_the_kl_of_a_small_change(opened, evaluator):
     for key, curvature in measure_curvature(model, [piece.tokens[:-1] for piece in TRAIN]).items():
         error = random.normal(0, 0.005, model.weights[key].shape).astype(np.float32)
         measured = kl(evaluator, replace(model, weights=model.weights | {key: model.weights[key] + error}), TRAIN[:20])
-        assert curvature.kl(error) == pytest.approx(measured, rel=0.4), key
+        predicted = np.trace(curvature.outputs @ error @ curvature.inputs @ error.T) / 2
+        assert predicted == pytest.approx(measured, rel=0.4), key
 
 
 def test_equivalent_models_have_one_canonical_form(opened, evaluator):

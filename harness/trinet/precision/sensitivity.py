@@ -21,9 +21,6 @@ class Curvature(NamedTuple):
     inputs: Singles
     outputs: Singles
 
-    def kl(self, error: Singles) -> float:
-        return float(np.vdot(self.outputs @ error, error @ self.inputs)) / 2
-
 
 def measure_curvature(
     model: Reference, sequences: Sequence[Tokens], progress: Callable[[int, int], None] = lambda done, total: None
