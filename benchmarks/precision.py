@@ -35,7 +35,8 @@ GGUF_NAMES = {"wq": "attn_q", "wk": "attn_k", "wv": "attn_v", "wo": "attn_output
 
 def compile_example(folder):
     write_domain(folder)
-    contract, started = shutil.copy(EXAMPLE, folder), time.perf_counter()
+    shutil.copytree(EXAMPLE.parent, folder, dirs_exist_ok=True)
+    contract, started = folder / EXAMPLE.name, time.perf_counter()
     command = [sys.executable, "-m", "trinet", "compile", SMOLLM2, "--contract", contract, "--out", folder / "out"]
     subprocess.run(command, check=False)
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
