@@ -8,7 +8,7 @@ from typing import get_args
 from trinet.audit.signing import PublicKey
 from trinet.cli.options import add_json_option
 from trinet.cli.stages import Stages
-from trinet.cli.text import printable, show
+from trinet.cli.text import printable
 from trinet.errors import CheckError, InputError
 from trinet.precision.certificate import Certificate, read_certificate
 from trinet.precision.documents import Unit
@@ -99,7 +99,7 @@ def _drift(args: argparse.Namespace) -> int:
 
 
 def _say(*lines: str) -> None:
-    show("".join(f"{printable(line)}\n" for line in lines))
+    print(*map(printable, lines), sep="\n")
 
 
 def _clause(result: Result) -> str:
