@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from trinet.numeric_contract import CONTRACT, json_sha256
 from trinet.trits import largest
 
 Gate = Literal["silu", "relu2"]
+Outside = Literal["escalate", "abstain"]
 
 
 @dataclass(frozen=True)
@@ -167,10 +169,25 @@ class Network:
     final_norm: Norm
     head: TokenRows
 
+    @property
+    def matrices(self) -> list[Matrix]:
+        """Every block matrix, in the order of a forward pass."""
+        return [linear.matrix for layer in self.layers for linear in layer.linears.values()]
+
     @cached_property
     def sha256(self) -> str:
         """The commitment to the weights after quantisation. It does not depend on the file format that held them."""
         return json_sha256(_outline(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Router:
+    """Runs a cheaper network while the gap between its two best logits averages at least `margin`."""
+
+    network: Network
+    margin: int
+    context: int
+    outside: Outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +202,8 @@ class Model:
     start_token: int = 0
     stop_tokens: tuple[int, ...] = (0,)
     chat_template: str | None = None
+    router: Router | None = None
+    compiled_folder: Path | None = None
 
     @property
     def shape(self) -> Shape:
@@ -208,8 +227,17 @@ class Model:
 
     @property
     def matrices(self) -> list[Matrix]:
-        """Every block matrix, in the order of a forward pass."""
-        return [linear.matrix for layer in self.network.layers for linear in layer.linears.values()]
+        return self.network.matrices
+
+    @property
+    def first_network(self) -> Network:
+        """The one that a text starts on."""
+        return self.router.network if self.router else self.network
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        """The network's commitment, which takes in the router where there is one."""
+        return json_sha256([self.network.sha256, _outline(self.router)]) if self.router else self.network.sha256
 
 
 def _outline(part: object) -> object:
