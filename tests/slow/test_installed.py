@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from precision_support import float_model, lines, write_contract
 from support import ROOT
 
 NEWEST_PYTHON = "python3.14"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What needs a board, a download or the reader's own files is fenced with no language, and is not run.
 EXAMPLE = re.compile(r"^```python\n(.*?)^```|^```sh\n(.*?)^```|^    (trinet[ -][^\n]*)", re.MULTILINE | re.DOTALL)
@@ -20,7 +22,11 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```|^```sh\n(.*?)^```|^    (trinet[ -][
 def environment(python, folder, requirement):
     subprocess.run([python, "-m", "venv", folder], check=True)
     subprocess.run([folder / "bin/pip", "install", "-q", requirement], check=True)
-    return os.environ | {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": ""}
+    return os.environ | {
+        "PATH": f"{folder / 'bin'}:{os.environ['PATH']}",
+        "PYTHONPATH": "",
+        "TRINET_TRUST": str(folder / "trust"),
+    }
 
 
 def shell(command, folder, environment):
@@ -35,6 +41,12 @@ def test_every_documented_example_runs_from_a_wheel_on_the_newest_python(tmp_pat
     installed, ran = environment(shutil.which(NEWEST_PYTHON), tmp_path / "venv", wheel), 0
     for page in PAGES:
         (folder := tmp_path / f"{page.stem} é").mkdir()
+        if page.name == "compile.md":
+            # A tiny float model, under the name that the page would fetch, and the reader's own texts.
+            (folder / SMOLLM2).mkdir(parents=True)
+            float_model().write_folder(folder / SMOLLM2)
+            write_contract(folder)
+            (folder / "new.txt").write_text(lines("words", 30, seed=9).replace("\n", "\n\n"))
         for program, script, line in EXAMPLE.findall(page.read_text()):
             shell(["python", "-c", program] if program else ["sh", "-ec", script or line], folder, installed)
             ran += 1
