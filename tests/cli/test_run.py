@@ -212,3 +212,9 @@ def test_a_run_that_a_reset_cut_short_resumes_but_only_under_its_own_signing_key
     status, out, _ = cli("run", *model, "--resume", old, "--log", new, *signed, "--port", "virtual", "--keys", key_file)
     assert (status, out.strip().endswith("and whatever the resumed log names")) == (0, True)
     assert cli("audit", new, *model, "--public-key", f"{signing}.pub", "--keys", key_file)[0] == 0
+
+
+def test_running_out_of_memory_gets_one_line(cli, monkeypatch):
+    monkeypatch.setattr("trinet.cli.run.run", lambda *_: bytearray(1 << 60))
+    status, _, err = cli("run")
+    assert (status, err.startswith("trinet: out of memory")) == (2, True)

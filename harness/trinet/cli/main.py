@@ -58,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except OSError as error:
         return _complain(str(error), InputError.exit_status)
+    except MemoryError:
+        return _complain("out of memory; docs/figures.md says what each job needs", InputError.exit_status)
     except KeyboardInterrupt:
         return _complain("interrupted", INTERRUPTED)
 
@@ -74,6 +76,8 @@ def _prepare_process() -> None:
     # A model or a file's name can hold characters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # OpenBLAS's idle threads otherwise spin for a tenth of a second after each product, and as NumPy is imported.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     # Stop as for Ctrl-C, so that logs are closed and simulators' folders removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
