@@ -31,7 +31,7 @@ MUTANTS = {
     "planes are 28 words apart": (("operand_store.py", "word + v1.PLANE_WORDS", "word + 28"), "planes"),
     "large planes lose a bit": (("operand_store.py", "scaled(self.byte,", "scaled(self.byte[:3],"), "addresses"),
     "AA AA 55 is missed": (
-        ("parser.py", "eq(byte == MAGIC[0])", "eq((byte == MAGIC[0]) & ~after_first_magic)"),
+        ("parser.py", "(byte == MAGIC[0])", "(byte == MAGIC[0]) & ~after_first_magic"),
         "hunting",
     ),
     "an unkeyed node says 01": (("core.py", "Status.OK, Status.NO_KEY", "Status.OK, Status.OK"), "unkeyed-status"),
