@@ -124,5 +124,5 @@ def test_the_default_baud_is_exact_and_both_clocks_are_constrained():
     assert BuildOptions().describe()["baud_error_ppm"] == 0
     assert constraints(BuildOptions()).splitlines()[-2:] == [
         "create_clock -period 5.000 [get_ports clk200_p]",
-        "create_clock -period 10.000 [get_nets clk]",
+        "create_clock -period 10.000 [get_nets clk100]",
     ]

@@ -6,7 +6,7 @@ from trinet_rtl.baud import CLOCK_HZ
 from trinet_rtl.board.options import BuildOptions
 
 PART = "xc7a200tfbg484-2"
-CORE_CLOCK = "clk"
+CORE_CLOCK = "clk100"
 
 
 class Pin(NamedTuple):

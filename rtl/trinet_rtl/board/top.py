@@ -6,7 +6,7 @@ from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
 from trinet_rtl.board.options import BuildOptions
-from trinet_rtl.board.pins import pins
+from trinet_rtl.board.pins import CORE_CLOCK, pins
 from trinet_rtl.ethernet.network import PHY, Network
 from trinet_rtl.ethernet.packets import Addresses
 from trinet_rtl.node import Node
@@ -75,7 +75,8 @@ class Top(wiring.Component):
     def _halved(self, m: Module) -> Signal:
         """A flip-flop halves the clock, because openXC7's PLLs and MMCMs have been unreliable."""
         m.domains.crystal = ClockDomain(reset_less=True)
-        pad, half, buffered = Signal(), Signal(), Signal()
+        # Kept by name, because the constraints refer to it.
+        pad, half, buffered = Signal(), Signal(), Signal(name=CORE_CLOCK, attrs={"keep": 1})
         m.submodules.pad = Instance("IBUFDS", i_I=self.clk200_p, i_IB=self.clk200_n, o_O=pad)
         m.submodules.crystal_buffer = Instance("BUFG", i_I=pad, o_O=ClockSignal("crystal"))
         m.submodules.core_buffer = Instance("BUFG", i_I=half, o_O=buffered)
