@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trinet.errors import InputError
@@ -104,8 +104,8 @@ class Window:
     def _add(self, burst: Burst) -> None:
         self.bursts.append(burst)
         self._unsent += burst.requests
-        self._request_ends += map(self._request_ends[-1].__add__, burst.request_ends)
-        self._answer_ends += map(self._answer_ends[-1].__add__, burst.answer_ends)
+        self._request_ends += _shifted(burst.request_ends, self._request_ends[-1])
+        self._answer_ends += _shifted(burst.answer_ends, self._answer_ends[-1])
 
     def _run(self, to_the_end: bool) -> Iterator[Burst]:
         while self.bursts:
@@ -161,3 +161,8 @@ class Window:
         del self.received[:size], self._request_ends[:count], self._answer_ends[:count]
         self._sent -= count
         self.bursts.popleft()
+
+
+def _shifted(ends: Sequence[int], by: int) -> Sequence[int]:
+    # Version 1's thousands of equal frames come as a range, which moves at no cost for each.
+    return range(ends.start + by, ends.stop + by, ends.step) if isinstance(ends, range) else [end + by for end in ends]
