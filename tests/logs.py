@@ -11,7 +11,7 @@ from trinet.audit import records
 from trinet.audit.checkpoint import Checkpoint, origin_of
 from trinet.audit.container import CHECKPOINT, ENTRY, MAGIC, LogReader, frame_head
 from trinet.audit.merkle import Tree
-from trinet.text_run import carry_out
+from trinet.outcome import carry_out
 from trinet.virtual.link import VirtualLink
 from trinet.wire.common import DEFAULT_NODE_ID
 

@@ -79,7 +79,7 @@ def engine_for(sessions: Sequence[Session], protocol: str | None, witness: Witne
     for session in sessions:
         session.witness = witness
         session.open()
-    nodes = [PROTOCOLS[protocol or ("resident" if session.info else "dot6")](session) for session in sessions]
+    nodes = [PROTOCOLS[protocol or ("resident" if session.identity.info else "dot6")](session) for session in sessions]
     for node in nodes:
         node.witness = witness
     return nodes[0] if len(nodes) == 1 else Fleet(nodes)

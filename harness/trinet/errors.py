@@ -23,3 +23,6 @@ class LinkError(TrinetError):
     """The link broke, so the work is incomplete. This says nothing about the node's honesty."""
 
     exit_status = 3
+
+
+EXIT_STATUS = {"pass": 0, "fail": CheckError.exit_status, "incomplete": LinkError.exit_status}

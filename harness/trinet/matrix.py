@@ -16,7 +16,7 @@ KINDS = ("wq", "wk", "wv", "wo", "gate", "up", "down")
 class Matrix:
     """Integer weights, rows by columns, that fit `planes` balanced-ternary digits. One plane is a ternary matrix.
 
-    Engines cache by identity, so the weights must not change.
+    Engines keep what they have loaded, so weights that could still change are copied.
     """
 
     layer: int
@@ -25,6 +25,11 @@ class Matrix:
     planes: int = 1
     first_row: int = 0
     """Where these rows start in the model's matrix, if they are only a part of it."""
+
+    def __post_init__(self) -> None:
+        if self.weights.flags.writeable:
+            object.__setattr__(self, "weights", self.weights.copy())
+            self.weights.flags.writeable = False
 
     @classmethod
     def of_codes(cls, layer: int, kind: str, codes: NDArray[Any], planes: int) -> "Matrix":

@@ -3,15 +3,12 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from trinet.errors import CheckError, LinkError
-from trinet.keys import node_name
 from trinet.link.conditions import CONDITIONS
-from trinet.link.session import Session
+from trinet.outcome import NodeShare
 from trinet.power import Energy
 from trinet.tally import Tally
 
 ROW_SUM = "row_sum"
-EXIT_STATUS = {"pass": 0, "fail": CheckError.exit_status, "incomplete": LinkError.exit_status}
 
 
 @dataclass
@@ -20,21 +17,6 @@ class MatrixResult:
     rows: int
     """Rows times vectors."""
     rows_exact: int = 0
-
-
-@dataclass(frozen=True)
-class NodeShare:
-    port: str
-    node_id: str | None
-    receipts: int
-    bytes_sent: int
-    bytes_received: int
-    dropped: str | None
-
-    @classmethod
-    def of(cls, session: Session) -> "NodeShare":
-        node_id, tally = None if session.node_id is None else node_name(session.node_id), session.tally
-        return cls(session.link.name, node_id, tally.receipts, tally.bytes_sent, tally.bytes_received, session.dropped)
 
 
 @dataclass

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from trinet.audit.finding import Finding, require
 from trinet.audit.records import Blocks, Node, Part, Receipts, Span
-from trinet.audit.tags import chunk_jobs
-from trinet.engine.work import Stack, height
+from trinet.engine.work import Stack, chunk_jobs, height
 from trinet.keys import node_name
 from trinet.matrix import Matrix
 from trinet.wire.common import TAG_SIZE

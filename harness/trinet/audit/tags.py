@@ -7,7 +7,7 @@ import numpy as np
 from trinet.audit.finding import Finding, require
 from trinet.audit.records import Blocks, Chunks, Receipts
 from trinet.engine.pages import row_words, vector_writes
-from trinet.engine.work import Stack, height, locate_row, row_name, stacked_trits
+from trinet.engine.work import Stack, chunks_a_row, height, locate_row, row_name, stacked_trits
 from trinet.errors import InputError
 from trinet.keys import node_name
 from trinet.trits import Integers, Trits, cut, pack_pairs, to_digits
@@ -16,12 +16,6 @@ from trinet.wire.common import MAGIC, Answers, Op, Status, sign_all
 
 Signed = tuple[list[bytes], Integers]
 """Each receipt's message, and its first row of the stack."""
-
-
-def chunk_jobs(op: int, stack: Stack, planes: int) -> int:
-    """The version 1 jobs that multiply a stack by this many activation planes."""
-    groups = planes if op == Op.MAC32 else -(-planes // v1.PLANES)
-    return groups * height(stack) * -(-stack[0].columns // v1.CHUNK)
 
 
 class TagCheck:
@@ -50,7 +44,7 @@ class TagCheck:
 
 def _chunk_messages(receipts: Chunks, stack: Stack, vectors: Integers, digits: int) -> Signed:
     nonces = np.frombuffer(receipts.nonces, "<u4")
-    jobs, total, chunks = receipts.first_job + np.arange(len(nonces)), height(stack), -(-stack[0].columns // v1.CHUNK)
+    jobs, total, chunks = receipts.first_job + np.arange(len(nonces)), height(stack), chunks_a_row(stack)
     if Op(receipts.op) == Op.MAC32:
         vector, row, digit, chunk = np.unravel_index(jobs, (len(vectors), total, digits, chunks))
         w = _weights(stack, row, chunk)

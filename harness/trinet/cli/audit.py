@@ -15,8 +15,8 @@ from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
 from trinet.cli.standing import standing_line, standing_of
 from trinet.cli.text import printable
+from trinet.errors import EXIT_STATUS
 from trinet.keys import read_keys
-from trinet.report import EXIT_STATUS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,13 +12,12 @@ from trinet.cli.rtl_options import add_rtl_options, rtl_link
 from trinet.cli.text import printable
 from trinet.conform.suite import examine, junit, verdict
 from trinet.connection import BUILT_IN, built_in_link
-from trinet.errors import InputError
+from trinet.errors import EXIT_STATUS, InputError
 from trinet.keys import read_keys
 from trinet.link.base import Link, LocalLink
 from trinet.link.cp2102n import DEFAULT_BAUD
 from trinet.link.serial_port import SerialLink
 from trinet.link.session import DEFAULT_TIMEOUT
-from trinet.report import EXIT_STATUS
 from trinet.wire.common import DEFAULT_NODE_ID
 
 

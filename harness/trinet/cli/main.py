@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="trinet", description="Ternary neural-network arithmetic on an FPGA, with every answer checked."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    status = 0
     try:
         for name, summary in COMMANDS.items():
             command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -47,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 module.add_arguments(command)
                 command.set_defaults(main=module.main)
         args = parser.parse_args(argv)
-        status: int = args.main(args)
+        status = int(args.main(args))
         sys.stdout.flush()
         return status
     except TrinetError as error:
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # Python flushes standard output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return INTERRUPTED
+        return status or INTERRUPTED
     except OSError as error:
         return _complain(str(error), InputError.exit_status)
     except MemoryError:

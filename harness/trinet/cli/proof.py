@@ -11,7 +11,7 @@ from trinet.audit.proof import Proof
 from trinet.cli.audit import add_signer_options, signer_expectations
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.text import printable
-from trinet.report import EXIT_STATUS
+from trinet.errors import EXIT_STATUS
 
 SHOWN_CHARACTERS = 400
 

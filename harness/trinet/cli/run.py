@@ -15,11 +15,12 @@ from trinet.cli.progress import progress_bar
 from trinet.cli.text import printable, warn
 from trinet.connection import PROTOCOLS
 from trinet.engine.sweep import Piece
-from trinet.errors import InputError
+from trinet.errors import EXIT_STATUS, InputError
 from trinet.inference.challenge import new_challenge
 from trinet.model.types import Model
+from trinet.outcome import NodeShare
 from trinet.plan import Plan
-from trinet.report import EXIT_STATUS, NodeShare, Report
+from trinet.report import Report
 from trinet.verify import run
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from trinet.cli.text import printable, warn
 from trinet.connection import PROTOCOLS
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
+from trinet.errors import EXIT_STATUS
 from trinet.inference.text_work import TextWork
-from trinet.report import EXIT_STATUS
-from trinet.text_run import Outcome, carry_out
+from trinet.outcome import Outcome, carry_out
 from trinet.witness import Witness
 
 RETRIES = 3

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.engine.node import NodeEngine
-from trinet.engine.work import Stack, Work, row_name
+from trinet.engine.work import CHUNK_OPS, Stack, Work, chunk_jobs, chunks_a_row, row_name
 from trinet.evidence import ChunkEvidence
 from trinet.link.burst import Burst
 from trinet.link.bursts_v1 import BurstV1, Probes
 from trinet.trits import Bytes, Integers, Trits
-from trinet.wire import v1
 from trinet.wire.common import Answers
 
 SMALLEST_BURST = 64
@@ -67,6 +66,9 @@ class ChunkJobs(BurstV1):
 
 
 class ChunkEngine(NodeEngine):
+    def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int:
+        return chunk_jobs(CHUNK_OPS[self.protocol], stack, vectors * digits)
+
     def _resume(self) -> None:
         self._burst_size = SMALLEST_BURST
 
@@ -83,7 +85,3 @@ class ChunkEngine(NodeEngine):
 
     def _probe(self) -> Burst:
         return Probes(self.session.nonces, 1)
-
-
-def chunks_a_row(stack: Stack) -> int:
-    return -(-stack[0].columns // v1.CHUNK)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trinet.engine.chunks import ChunkEngine, ChunkJobs, Places, chunks_a_row
-from trinet.engine.work import Stack, Work, height, stacked_trits
+from trinet.engine.chunks import ChunkEngine, ChunkJobs, Places
+from trinet.engine.work import Work, height, stacked_trits
 from trinet.link.burst import Burst
 from trinet.link.bursts_v1 import BurstV1
 from trinet.trits import Bytes, Trits, cut, pack_pairs
@@ -15,9 +15,6 @@ from trinet.wire.common import Op
 
 class Dot6Engine(ChunkEngine):
     protocol = "dot6"
-
-    def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int:
-        return -(-vectors * digits // v1.PLANES) * height(stack) * chunks_a_row(stack)
 
     def _plan(self, work: Work) -> Iterator[Burst]:
         """Jobs go by group of six planes, tile of the 27 chunks that the node holds, row and chunk."""

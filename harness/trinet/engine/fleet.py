@@ -44,7 +44,7 @@ class Fleet(Sweeper):
     def __init__(self, nodes: Sequence[NodeEngine]) -> None:
         ports: dict[int | None, str] = {}
         for node in nodes:
-            node_id, port = node.session.node_id, node.session.link.name
+            node_id, port = node.session.identity.node_id, node.session.link.name
             if node_id in ports:
                 raise InputError(f"{ports[node_id]} and {port} both answer as node {node_name(node_id or 0)}")
             ports[node_id] = port
@@ -138,7 +138,7 @@ class Fleet(Sweeper):
 
 
 def _name(node: NodeEngine) -> str:
-    return f"node {node_name(node.session.node_id or 0)} on {node.session.link.name}"
+    return f"node {node_name(node.session.identity.node_id or 0)} on {node.session.link.name}"
 
 
 def _named_tally(node: NodeEngine) -> Tally:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trinet.engine.chunks import ChunkEngine, ChunkJobs, Places, chunks_a_row
-from trinet.engine.work import Stack, Work, height, stacked_trits
+from trinet.engine.chunks import ChunkEngine, ChunkJobs, Places
+from trinet.engine.work import Work, chunks_a_row, height, stacked_trits
 from trinet.link.burst import Burst
 from trinet.trits import cut, pack_pairs
 from trinet.wire import v1
@@ -14,9 +14,6 @@ from trinet.wire.common import Op
 
 class Mac32Engine(ChunkEngine):
     protocol = "mac32"
-
-    def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int:
-        return vectors * height(stack) * digits * chunks_a_row(stack)
 
     def _plan(self, work: Work) -> Iterator[Burst]:
         """Jobs go by vector, row, digit and chunk."""

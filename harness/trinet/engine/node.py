@@ -57,7 +57,7 @@ class NodeEngine(Sweeper):
             for work in waiting:
                 work.jobs = self.count_jobs(work.stack, *work.digits.shape[:2])
                 work.jobs_a_row = self._jobs_a_row(work)
-                work.node_id = self.session.node_id
+                work.node_id = self.session.identity.node_id
                 open_works.append(work)
                 yield from self._plan(work)
             if last:

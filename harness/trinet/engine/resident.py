@@ -39,7 +39,7 @@ class ResidentEngine(NodeEngine):
         return 1
 
     def _capabilities(self) -> v2.Info:
-        info, name = self.session.info, self.session.link.name
+        info, name = self.session.identity.info, self.session.link.name
         if info is None:
             raise InputError(f"the node on {name} speaks only protocol version 1; use --protocol dot6 or mac32")
         if info[:4] != (v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH) or info.max_data < v2.MAX_DATA:
@@ -57,8 +57,8 @@ class ResidentEngine(NodeEngine):
         for page in self._memory.pages.values():
             page.loading = False
             page.forget_secrets()
-        assert self.session.signer
-        self._info, self._requester = info, Requester(self.session.signer, info)
+        assert self.session.identity.signer
+        self._info, self._requester = info, Requester(self.session.identity.signer, info)
 
     def _pages(self, stack: Stack) -> list[PageKey]:
         info, words = self._capabilities(), row_words(stack)

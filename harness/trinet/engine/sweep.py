@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trinet.engine.base import Engine
-from trinet.engine.work import Work
+from trinet.engine.work import CHUNK_OPS, Work, chunk_jobs
 from trinet.matrix import Matrix
 from trinet.trits import Integers
 
@@ -30,6 +30,13 @@ class Sweep:
             for start in range(0, len(vectors), BATCH):
                 batch = vectors[start : start + BATCH]
                 yield Work([matrix], self.activations(matrix, batch), self.digits, batch.start)
+
+    def jobs_on_any_node(self, protocol: str | None) -> int:
+        """Known in advance only for version 1, and otherwise 0."""
+        if protocol not in CHUNK_OPS:
+            return 0
+        op = CHUNK_OPS[protocol]
+        return sum(chunk_jobs(op, (matrix,), len(vectors) * self.digits) for matrix, vectors in self.pieces)
 
 
 class Sweeper(Engine):

@@ -8,13 +8,27 @@ from numpy.typing import NDArray
 
 from trinet.matrix import Matrix
 from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, from_digits, to_digits
+from trinet.wire import v1
+from trinet.wire.common import Op
 
+CHUNK_OPS = {"mac32": Op.MAC32, "dot6": Op.DOT6}
+"""The job of each version 1 protocol."""
 Stack = tuple[Matrix, ...]
 """Matrices that share an input. A node sees them as one ternary matrix: every plane of every row, in order."""
 
 
 def height(stack: Stack) -> int:
     return sum(matrix.rows * matrix.planes for matrix in stack)
+
+
+def chunks_a_row(stack: Stack) -> int:
+    return -(-stack[0].columns // v1.CHUNK)
+
+
+def chunk_jobs(op: int, stack: Stack, planes: int) -> int:
+    """The version 1 jobs that multiply a stack by this many activation planes."""
+    groups = planes if op == Op.MAC32 else -(-planes // v1.PLANES)
+    return groups * height(stack) * chunks_a_row(stack)
 
 
 def stacked_trits(stack: Stack, start: int, stop: int) -> Trits:

@@ -15,11 +15,11 @@ V1_SIZES = (v1.ANSWER_SIZE, v1.REQUEST_SIZE)
 
 
 class Break(Exception):
-    """Answers can no longer be matched to requests. A retry may get past it; if none is left, it ends the work."""
+    """Answers can no longer be matched to requests. A retry may get past it, unless it is `final`."""
 
-    def __init__(self, failure: Failure, *, port_lost: bool = False) -> None:
+    def __init__(self, failure: Failure, *, port_lost: bool = False, final: bool = False) -> None:
         super().__init__(failure)
-        self.failure, self.port_lost = failure, port_lost
+        self.failure, self.port_lost, self.final = failure, port_lost, final
 
     def error(self) -> TrinetError:
         if self.failure.reason in CONDITIONS:

@@ -1,4 +1,4 @@
-"""A conversation with one node: who it is, its key, and what happens when an answer fails."""
+"""A conversation with one node: which answers are credited, and what happens when one fails."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -6,22 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from trinet.errors import CheckError, InputError
+from trinet.errors import CheckError
 from trinet.evidence import LinkWitness
-from trinet.keys import node_name
 from trinet.link.base import Link, LinkLostError
 from trinet.link.breaks import HOLE, Break, diagnose, failure_of, in_step, signed_wrong_after
 from trinet.link.burst import Burst
-from trinet.link.bursts_v2 import InfoQuestion
-from trinet.link.conditions import CONDITIONS, Flaw, Judgement, Signer, judge
+from trinet.link.conditions import CONDITIONS, Flaw, Judgement, judge
 from trinet.link.greeting import WHERE, greet
+from trinet.link.identity import Identity
 from trinet.link.nonces import Nonces
 from trinet.link.retries import Retries
 from trinet.link.setkey import set_key
 from trinet.link.window import Limits, Window
 from trinet.tally import Failure, Tally
-from trinet.wire import v2
-from trinet.wire.common import ZERO_KEY, Status
 
 DEFAULT_TIMEOUT = 3.0
 SLOW_NODE_FACTOR = 100
@@ -42,19 +39,15 @@ class Policy:
 
 class Session:
     def __init__(self, link: Link, keys: Mapping[int, bytes], policy: Policy) -> None:
-        self.link, self.policy, self._keys = link, policy, keys
+        self.link, self.policy = link, policy
         self.tally, self.nonces = Tally(), Nonces()
-        self.signer: Signer | None = None
-        self.node_id: int | None = None
-        """The id that the node gave, even if it then failed to prove it."""
+        self._retries = Retries(policy.retries, link)
+        self.identity = Identity(link.name, keys, self._retries)
         self.dropped: str | None = None
         """Why a fleet stopped using this node."""
-        self.info: v2.Info | None = None
-        """From the latest greeting, if it asked and the node speaks version 2."""
         self.witness: LinkWitness | None = None
         self._timeout = policy.timeout or DEFAULT_TIMEOUT
         self._window: Window | None = None
-        self._retries = Retries(policy.retries, link)
         self._abandoned: tuple[Window, int] | None = None
         """The window of the last break and its first unsettled answer, until no more of its answers can come."""
         self._port_lost = False
@@ -66,7 +59,7 @@ class Session:
                 if self._port_lost:
                     self.link.reopen()
                     self._port_lost = False
-                self._window = self._identify()
+                self._window = self._greet()
             except LinkLostError as error:
                 self._spend_retry(Break(Failure(HOLE, WHERE, str(error)), port_lost=True))
             except Break as broken:
@@ -78,9 +71,9 @@ class Session:
             self.open()
             # Unless this ends cleanly, answers may still be on their way, and the next use must greet again.
             window, self._window = self._window, None
-            assert window and self.signer
+            assert window and self.identity.signer
             for burst in window.exchange(plan()):
-                judgement = judge(burst, bytes(window.received), self.signer)
+                judgement = judge(burst, bytes(window.received), self.identity.signer)
                 broken = self._settle(window, judgement)
                 yield judgement
                 if broken:
@@ -115,10 +108,10 @@ class Session:
 
     def _caught_lying(self) -> bool:
         """Look through what came behind the last break, however late. A signed wrong answer is never retried."""
-        if not (self._abandoned and self.signer):
+        if not (self._abandoned and self.identity.signer):
             return False
         window, first = self._abandoned
-        failures = list(signed_wrong_after(window, self.link.leftovers(), first, self.signer))
+        failures = list(signed_wrong_after(window, self.link.leftovers(), first, self.identity.signer))
         for failure in failures:
             self._reject(failure.reason, partial(replace, failure))
             self._abandoned = None
@@ -136,30 +129,27 @@ class Session:
 
     def _spend_retry(self, broken: Break) -> None:
         self._port_lost |= broken.port_lost
-        if self._caught_lying() or not self._retries.spend(broken, self._timeout):
-            raise self._give_up(broken.failure)
+        if self._caught_lying() or broken.final or not self._retries.spend(broken, self._timeout):
+            self._reject(broken.failure.reason, lambda: broken.failure)
+            raise broken.error()
         self.tally.retries += 1
         if self.witness:
-            self.witness.troubled(self.node_id, broken.failure, "retried")
-
-    def _give_up(self, failure: Failure) -> Exception:
-        self._reject(failure.reason, lambda: failure)
-        return Break(failure).error()
+            self.witness.troubled(self.identity.node_id, broken.failure, "retried")
 
     def _reject(self, reason: str, describe: Callable[[], Failure]) -> None:
         self.tally.reject(reason, describe)
         if self.witness and self.tally.rejected[reason] <= WITNESSED_REJECTIONS:
-            self.witness.troubled(self.node_id, describe(), "rejected" if reason in CONDITIONS else "lost")
+            self.witness.troubled(self.identity.node_id, describe(), "rejected" if reason in CONDITIONS else "lost")
 
     def _new_window(self) -> Window:
         limits = self.policy.limits
-        if self.info:
-            limits = limits._replace(request_bytes=min(limits.request_bytes, self.info.request_buffer))
+        if info := self.identity.info:
+            limits = limits._replace(request_bytes=min(limits.request_bytes, info.request_buffer))
         return Window(self.link, self.tally, limits, self._timeout)
 
-    def _identify(self, may_set_key: bool = True) -> Window:
-        started, known = self.link.now(), self.signer is not None
-        late = self._abandoned[0].received if self._abandoned else bytearray()
+    def _greet(self, may_set_key: bool = True) -> Window:
+        identity, started = self.identity, self.link.now()
+        known, late = identity.signer is not None, self._abandoned[0].received if self._abandoned else bytearray()
         question, raw = greet(self.link, self.tally, self.nonces, self.policy.ask_version, self._timeout, known, late)
         if self._caught_lying():
             raise CheckError("the node signed a wrong answer, which came late, behind a break")
@@ -168,38 +158,13 @@ class Session:
             # A greeting that took longer than a timeout was waiting for the flush, and not for a slow node.
             took = (self.link.now() - started) % self._timeout
             self._timeout = max(DEFAULT_TIMEOUT, SLOW_NODE_FACTOR * took)
-        answer = question.read(raw[: question.answer_ends[0]])
-        node_id = self.node_id = self.signer.node_id if self.signer else int(answer.node_id[0])
-        if answer.status[0] == Status.NO_KEY:
-            question.status = Status.NO_KEY
-            self._require(judge(question, raw, Signer(node_id, ZERO_KEY)))
+        if not identity.prove(question, raw):
             if not (self.policy.setkey and may_set_key and (not known or self._retries.spend_on_reset())):
-                # A node that had its key and was then reset has done nothing wrong: it is lost, as by a broken link.
-                reason, state = (HOLE, "has lost its key, as in a reset") if known else ("status", "has no key")
-                advice = "" if self.policy.setkey else "; --setkey sets one, over the UART"
-                raise self._give_up(Failure(reason, WHERE, f"node {node_name(node_id)} {state}{advice}"))
-            set_key(self._signer_for(node_id), self.nonces, self._new_window)
-            return self._identify(may_set_key=False)
-        signer = self._signer_for(node_id)
-        self._require(judge(question, raw, signer))
-        if self.witness and self.signer is None:
-            self.witness.joined(node_id, self.link.name, self.link.answerer)
-        self.signer = signer
-        self.info = v2.Info.unpack(answer.body.tobytes()) if isinstance(question, InfoQuestion) else None
+                raise identity.lacks_key("" if self.policy.setkey else "; --setkey sets one, over the UART")
+            set_key(identity.due_signer(), self.nonces, self._new_window)
+            return self._greet(may_set_key=False)
+        if self.witness and not known:
+            self.witness.joined(identity.due_signer().node_id, self.link.name, self.link.answerer)
         window = self._new_window()
         window.received += raw[question.answer_ends[0] :]
         return window
-
-    def _require(self, judgement: Judgement) -> None:
-        if judgement.signed_wrong.any():
-            raise self._give_up(failure_of(judgement, int(judgement.signed_wrong.argmax())))
-        if judgement.flaws.any():
-            raise Break(failure_of(judgement, int(judgement.damaged.argmax())))
-
-    def _signer_for(self, node_id: int) -> Signer:
-        if node_id in self._keys:
-            return Signer(node_id, self._keys[node_id])
-        if self._retries.any_left:
-            raise Break(Failure("node_id", WHERE, "the line may have changed the node's id"))
-        known = ", ".join(map(node_name, list(self._keys)[:8]))
-        raise InputError(f"node {node_name(node_id)} answers on {self.link.name}, but there are keys only for {known}")

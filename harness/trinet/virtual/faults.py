@@ -82,14 +82,10 @@ class FaultyNode(VirtualNode):
     def lie(self, frame: bytes, errors: list[int]) -> bytes:
         """A validly signed answer whose first results are off by `errors`."""
         claim = self.claim(frame)
-        width = _header(frame).width if frame[0] == Op.MULTIPLY else 1
+        width = v2.Header.unpack(frame).width if frame[0] == Op.MULTIPLY else 1
         results = v2.unpack_results(np.frombuffer(claim.body, np.uint8), width)
         results[: len(errors)] += errors[: len(results)]
         return self.sign(replace(claim, body=v2.pack_results(results, width)))
-
-
-def _header(frame: bytes) -> v2.Header:
-    return v2.Header(*v2.HEADER.unpack_from(frame))
 
 
 def _wrong_key(node: FaultyNode, frame: bytes) -> bytes:
@@ -155,7 +151,7 @@ def _reset(node: FaultyNode, frame: bytes) -> bytes:
 def _executed_as(node: FaultyNode, frame: bytes, address: int, data: bytes) -> bytes:
     """Carry the request out at another address or with other data, but sign it as it was sent."""
     assert node.resident and node.key
-    header = _header(frame)._replace(address=address, length=len(data))
+    header = v2.Header.unpack(frame)._replace(address=address, length=len(data))
     forged = v2.request(header, data, node.node_id, node.resident.epoch, node.key)[len(MAGIC) :]
     claim = node.claim(forged)
     # Take the forged request out of the stamps, and put the real one in.
@@ -169,7 +165,7 @@ def _write_ignored(node: FaultyNode, frame: bytes) -> bytes:
 
 
 def _swapped_block(node: FaultyNode, frame: bytes) -> bytes:
-    header = _header(frame)
+    header = v2.Header.unpack(frame)
     size = header.rows * header.words
     return _executed_as(node, frame, header.address + (size if header.address < size else -size), b"")
 
@@ -177,7 +173,7 @@ def _swapped_block(node: FaultyNode, frame: bytes) -> bytes:
 def _replayed_load(node: FaultyNode, frame: bytes) -> bytes:
     """Acknowledge a LOAD, then obey an old one for the same place, as a node with no replay check would."""
     assert node.resident
-    answer, header = node.honest(frame), _header(frame)
+    answer, header = node.honest(frame), v2.Header.unpack(frame)
     node.resident.write_weights(header.address, bytes(header.length))
     node.resident.weights_stamp ^= int.from_bytes(os.urandom(TAG_SIZE))
     return answer
@@ -185,7 +181,7 @@ def _replayed_load(node: FaultyNode, frame: bytes) -> bytes:
 
 def _flipped_memory(node: FaultyNode, frame: bytes) -> bytes:
     assert node.resident
-    address = _header(frame).address
+    address = v2.Header.unpack(frame).address
     node.resident.write_weights(address, (node.resident.weights[address] ^ np.array([1, 0, 0, 0], np.uint8)).tobytes())
     return node.honest(frame)
 

@@ -37,7 +37,7 @@ class ResidentUnit:
     def answer(self, frame: bytes, node_id: int, key: bytes | None) -> bytes:
         if frame[0] == Op.INFO:
             return self._info(frame[1:], node_id, key)
-        header, data = v2.Header(*v2.HEADER.unpack_from(frame)), frame[_TAGGED_HEADER:]
+        header, data = v2.Header.unpack(frame), frame[_TAGGED_HEADER:]
         if (
             key is None
             or header.nonce <= self.last_nonce

@@ -21,7 +21,6 @@ MAX_DATA = 1024
 MAX_ROWS = 255
 MAX_WIDTH = 3
 CHALLENGE_SIZE = 20
-INFO_REQUEST_SIZE = len(MAGIC) + 1 + CHALLENGE_SIZE + 1
 NONCE_IN_REQUEST = slice(3, 11)
 NONCE_IN_ANSWER = slice(2, 10)
 
@@ -51,6 +50,10 @@ class Header(NamedTuple):
 
     def pack(self) -> bytes:
         return HEADER.pack(*self)
+
+    @classmethod
+    def unpack(cls, frame: bytes, start: int = 0) -> Self:
+        return cls(*HEADER.unpack_from(frame, start))
 
     @property
     def answer_size(self) -> int:
@@ -112,10 +115,8 @@ def answer_message(node_id: int, epoch: int, tagged_header: bytes, stamps: bytes
 
 
 def request_size(start: bytes) -> int:
-    """The size of the request that starts with these bytes."""
-    if start[len(MAGIC)] == Op.INFO:
-        return INFO_REQUEST_SIZE
-    return REQUEST_OVERHEAD + Header(*HEADER.unpack_from(start, len(MAGIC))).length
+    """The size of the tagged request that starts with these bytes."""
+    return REQUEST_OVERHEAD + Header.unpack(start, len(MAGIC)).length
 
 
 def info_message(node_id: int, challenge: bytes, status: int, body: bytes) -> bytes:

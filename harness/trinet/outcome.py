@@ -1,21 +1,39 @@
-"""Gives generating or scoring its engine, and turns how it ended into a verdict."""
+"""Gives some work its engine, and records how the work ended."""
 
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from trinet.connection import CPU, Connection, engine_for, open_sessions
 from trinet.engine.base import Engine
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, Matmul
+from trinet.engine.sweep import Sweeper
 from trinet.errors import CheckError, InputError, LinkError
+from trinet.keys import node_name
 from trinet.link.session import Session
 from trinet.power import Energy, metered
-from trinet.report import NodeShare
 from trinet.tally import Tally
 from trinet.witness import Witness
+
+AnEngine = TypeVar("AnEngine", bound=Engine)
+
+
+@dataclass(frozen=True)
+class NodeShare:
+    port: str
+    node_id: str | None
+    receipts: int
+    bytes_sent: int
+    bytes_received: int
+    dropped: str | None
+
+    @classmethod
+    def of(cls, session: Session) -> Self:
+        claimed, tally = session.identity.node_id, session.tally
+        node_id = None if claimed is None else node_name(claimed)
+        return cls(session.link.name, node_id, tally.receipts, tally.bytes_sent, tally.bytes_received, session.dropped)
 
 
 @dataclass(frozen=True)
@@ -25,10 +43,15 @@ class Outcome:
     nodes: list[NodeShare]
     seconds: float
     error: CheckError | LinkError | None
-    energy: Energy | None = None
+    energy: Energy | None
+
+    @property
+    def stopped(self) -> str | None:
+        return None if self.error is None else str(self.error)
 
     @property
     def verdict(self) -> str:
+        """Of work that takes each product whole or not at all."""
         if isinstance(self.error, CheckError):
             return "fail"
         return "incomplete" if self.error or self.tally.rejected else "pass"
@@ -36,7 +59,7 @@ class Outcome:
     def as_json(self, tokens: int) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
-            "stopped": self.error and str(self.error),
+            "stopped": self.stopped,
             "port": ",".join(node.port for node in self.nodes) or CPU,
             "nodes": [asdict(node) for node in self.nodes],
             "answerer": self.answerer,
@@ -51,30 +74,39 @@ def carry_out(
     work: Callable[[Engine], object], connection: Connection, matmul: Matmul = FLOAT32, witness: Witness | None = None
 ) -> Outcome:
     """Run `work` on the connection's nodes, or with `matmul` if its port is `cpu`. Bad input raises `InputError`."""
-    on_cpu = connection.ports() == [CPU]
-    if on_cpu and (connection.keys is not None or connection.setkey or connection.baud or connection.protocol):
+    if connection.ports() != [CPU]:
+        outcome = on_nodes(work, connection, witness)
+    elif connection.keys is not None or connection.setkey or connection.baud or connection.protocol:
         raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
-    engine: Engine | None = CpuEngine(matmul) if on_cpu else None
-    failure = None
-    with (
-        nullcontext(list[Session]()) if on_cpu else open_sessions(connection) as sessions,
-        metered(connection.power) as energy,
-    ):
+    else:
+        cpu = CpuEngine(matmul)
+        outcome = _observe(work, lambda: cpu, [], connection.power)
+    if witness:
+        witness.concluded(outcome.verdict, outcome.stopped, outcome.energy)
+    return outcome
+
+
+def on_nodes(work: Callable[[Sweeper], object], connection: Connection, witness: Witness | None) -> Outcome:
+    with open_sessions(connection) as sessions:
+        return _observe(work, lambda: engine_for(sessions, connection.protocol, witness), sessions, connection.power)
+
+
+def _observe(
+    work: Callable[[AnEngine], object], start: Callable[[], AnEngine], sessions: Sequence[Session], supply: str | None
+) -> Outcome:
+    engine, failure = None, None
+    with metered(supply) as energy:
         started = time.perf_counter()
         try:
-            engine = engine or engine_for(sessions, connection.protocol, witness)
-            work(engine)
+            work(engine := start())
         except (CheckError, LinkError) as error:
             failure = error
         seconds = time.perf_counter() - started
-    outcome = Outcome(
-        engine.answerer if engine else sessions[0].link.answerer,
+    return Outcome(
+        engine.answerer if engine else " and ".join(dict.fromkeys(session.link.answerer for session in sessions)),
         engine.tally if engine else sum((session.tally for session in sessions), Tally()),
         [NodeShare.of(session) for session in sessions],
         seconds,
         failure,
         energy,
     )
-    if witness:
-        witness.concluded(outcome.verdict, str(failure) if failure else None, outcome.energy)
-    return outcome
