@@ -16,7 +16,7 @@ from trinet.virtual.link import VirtualLink
 from trinet.wire.common import DEFAULT_NODE_ID
 
 OPERATOR = SigningKey()
-CHALLENGE = bytes.fromhex("c0ffee")
+CHALLENGE = bytes.fromhex("c0ffee") * 6
 SAMPLES = Path(__file__).parent / "audit/samples"
 
 

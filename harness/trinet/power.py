@@ -47,7 +47,7 @@ def metered(resource: str | None) -> Iterator[Energy | None]:
     try:
         import pyvisa
     except ImportError:
-        raise InputError('--power needs PyVISA; run `pip install ".[power]"` in a clone of trinet') from None
+        raise InputError("--power needs PyVISA; run `pip install pyvisa pyvisa-py`") from None
     try:
         manager = pyvisa.ResourceManager()
         supply: Any = manager.open_resource(resource, read_termination="\n", write_termination="\n")

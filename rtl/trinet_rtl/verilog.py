@@ -6,6 +6,8 @@ from amaranth import Const, Value
 from amaranth.back import verilog
 from amaranth.lib import wiring
 
+from trinet.errors import InputError
+
 _ZEROED_MEMORY = re.compile(r"initial begin\n(?: +(\S+) ?\[(\d+)\] = \d+'[dh]0+;\n)++ +end")
 
 
@@ -20,6 +22,10 @@ def ports(design: wiring.Component) -> list[tuple[str, wiring.Member, Value]]:
 def to_verilog(design: wiring.Component, name: str) -> str:
     """Free of source paths, and with a loop where Yosys spells out each word of an empty memory."""
     signals = [(name, port, None) for name, _, port in ports(design)]
-    text: str = verilog.convert(design, name=name, ports=signals, emit_src=False, strip_internal_attrs=True)
+    try:
+        text: str = verilog.convert(design, name=name, ports=signals, emit_src=False, strip_internal_attrs=True)
+    except verilog.YosysError as error:
+        causes = [line for line in str(error).splitlines() if "error" in line.lower()] or [str(error)]
+        raise InputError(f"Yosys could not write the node's Verilog: {causes[-1].strip()}") from error
     loop = r"initial begin : \\zero_\1 integer word; for (word = 0; word <= \2; word = word + 1) \1 [word] = 0; end"
     return _ZEROED_MEMORY.sub(loop, text)

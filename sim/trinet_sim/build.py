@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from ipaddress import IPv4Address
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from platformdirs import user_cache_path
 
@@ -58,7 +60,7 @@ def build(engine: str, design: Design, folder: Path, trace: bool = False) -> Pat
     cache = Path(os.environ.get("TRINET_CACHE") or user_cache_path("trinet")) / "simulators"
     # A file's name ends in the hash of its contents, so a damaged one is never run.
     for cached in cache.glob(f"{name}-*"):
-        if cached.name == f"{name}-{_hash([cached.read_bytes()])}" and os.access(cached, os.X_OK):
+        if os.access(cached, os.R_OK | os.X_OK) and cached.name == f"{name}-{_hash([cached.read_bytes()])}":
             return cached
     print(f"trinet: building the {engine} simulator, which later runs reuse", file=sys.stderr)
     built = _compile(engine, design, folder, trace)
@@ -85,14 +87,25 @@ def _compile(engine: str, design: Design, folder: Path, trace: bool) -> Path:
         command += ["--top-module", TOP, "-O3", "--x-assign", "0", "--x-initial", "0", "--noassert", "--no-timing"]
         command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-MAKEFLAGS", "OPT_FAST=-O2", *["--trace"] * trace]
         # Without --no-MMD, make would read the names of the user's files, and trip over any space in them.
-        command += ["--no-MMD", "-CFLAGS", f"-DNETWORK={int(design.network)}"]
+        # Verilator's makefile refuses a folder with a space too, though every path that it uses here is relative.
+        command += ["--no-MMD", "-MAKEFLAGS", "CURDIR=.", "-CFLAGS", f"-DNETWORK={int(design.network)}"]
     command += [*includes, "simulated.v", *files]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        lines = result.stderr.splitlines() or ["no message"]
-        cause = next((line for line in lines if "error" in line.lower()), lines[0])
-        raise InputError(f"{command[0]} could not build the node: {cause.strip()}")
+    _run_compiler(command, folder)
     return folder / "simulator"
+
+
+def _run_compiler(command: Sequence[str], folder: Path) -> None:
+    with subprocess.Popen(command, cwd=folder, stdout=DEVNULL, stderr=PIPE, start_new_session=True) as compiler:
+        try:
+            messages = compiler.communicate()[1].decode(errors="replace")
+        except KeyboardInterrupt:
+            # All of its session, or make and the C++ compiler would outlive us.
+            os.killpg(compiler.pid, signal.SIGKILL)
+            raise
+    if compiler.returncode:
+        lines = messages.splitlines() or ["no message"]
+        cause = next((line for line in lines if "error" in line.lower() or "***" in line), lines[0])
+        raise InputError(f"{command[0]} could not build the node: {cause.strip()}")
 
 
 def _hash(parts: Iterable[bytes]) -> str:

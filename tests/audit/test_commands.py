@@ -4,7 +4,6 @@ import html
 import json
 import re
 import resource
-import shlex
 import signal
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from trinet import Plan, RunLog, audit_log
 from trinet.cli.main import main
 from trinet.power import Energy
 
-MARKUP = "</pre><script>alert(1)</script>\x1b[2J"
+MARKUP = "</pre><script>alert(1)</script>\x1b[2J\u202e'\\"
 
 
 @pytest.fixture
@@ -42,7 +41,7 @@ def test_from_a_new_key_to_a_checked_record(cli):
     plan = "--matrices wq --layers all --act ternary --vectors 2"
     verdict = cli(f"audit a.log {expected} --challenge 01AB {plan} --sample 1 --json")
     assert (verdict["verdict"], verdict["root"], verdict["signer"]) == ("pass", log["root"], log["signer"])
-    assert [gap.partition(":")[0] for gap in verdict["unchecked"]] == ["receipts", "hardware"]
+    assert [gap.partition(":")[0] for gap in verdict["unchecked"]] == ["freshness", "receipts", "hardware"]
     assert verdict["soundness"] <= 2**-40 and verdict["coverage"]["rows"] == 64 and verdict["seconds"] > 0
     assert "FAIL" in cli("audit a.log --challenge 02", status=1)
     assert cli("audit a.log --vectors 3 --json", status=1)["failure"]["record"] == 0
@@ -56,9 +55,10 @@ def test_a_text_is_shown_as_text(cli, tmp_path):
     assert "root" in cli("generate --tokens 3 --port cpu --log t.log", MARKUP)
     output = cli("report t.log --tokens 3 --temperature 0 --raw --full --prompt", MARKUP)
     page = (tmp_path / "t.log.html").read_text()
-    assert "\x1b" not in output and "<script" not in page and "&lt;script&gt;" in page
+    assert not {"\x1b", "\u202e"} & {*output, *page} and "<script" not in page and "&lt;script&gt;" in page
     assert not re.search("https?:|src=", page)
-    command = shlex.split(html.unescape(re.search('id="command">(.*?)</pre>', page)[1]))
+    copied = html.unescape(re.search('id="command">(.*?)</pre>', page)[1])
+    command = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {copied}"], text=True).splitlines()
     assert f"--prompt={MARKUP}" in command and "as expected: root, prompt" in cli(*command[1:])
 
 
@@ -92,6 +92,8 @@ def test_a_model_that_a_log_names_is_never_opened(tiny, tiny_path, tmp_path, cap
         ("run --sign-key mine", "--log"),
         ("run --log new --sign-key mine", "not an unencrypted"),
         ("run --seed 1 --challenge 01", "decides the seed"),
+        ("generate a --seed 1 --challenge 01 --log new", "decides the seed"),
+        ("proof make mine 0 mine", "never overwrites"),
         ("run --resume mine", "--log"),
         ("run --resume mine --log new", "not a trinet log"),
         ("audit absent", "cannot read"),

@@ -250,6 +250,14 @@ def test_work_that_no_challenge_changes_is_not_called_fresh(honest, verdict, tin
         assert any(gap.startswith("freshness") and why in gap for gap in found.unchecked)
 
 
+@pytest.mark.parametrize("size", [15, 16])
+def test_nor_is_work_on_a_challenge_that_could_be_guessed(tiny, tmp_path, size):
+    log_run(tmp_path / "log", tiny, Plan(["wk"], challenge=bytes(size)))
+    found = audit_log(tmp_path / "log", tiny, Expectations(challenge=bytes(size)))
+    assert ("the work is no older than the challenge" in found.shown) == (size == 16)
+    assert any("guessed" in gap for gap in found.unchecked) == (size == 15)
+
+
 def test_each_expectation_is_checked_or_listed(honest, caught, verdict):
     log = honest["cpu"]
     topics = [gap.partition(":")[0] for gap in verdict(log, Expectations()).unchecked]

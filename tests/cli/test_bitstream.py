@@ -80,19 +80,21 @@ def test_a_build_leaves_a_bitstream_and_its_manifest(toolchain, tmp_path):
         ("xc7frames2bit", "sys.exit()", "top.bit is missing or empty"),
     ],
 )
-def test_a_failed_step_fails_the_build_and_leaves_no_old_file(toolchain, tmp_path, capsys, tool, twist, cause):
+def test_a_failed_step_fails_the_build_and_moves_the_old_one_aside(toolchain, tmp_path, capsys, tool, twist, cause):
     assert main(BUILD) == 0
     toolchain(tool, twist)
     assert main(BUILD) == 1
     assert cause in capsys.readouterr().err
-    assert not [*tmp_path.rglob("*.bit"), *tmp_path.glob("build/*.json")]
+    assert [path.name for path in (*tmp_path.rglob("*.bit"), *tmp_path.glob("build/*.json"))] == ["previous.bit"]
 
 
-def test_a_missing_tool_or_database_is_named(toolchain, tmp_path, capsys):
+def test_a_missing_tool_or_database_is_named_and_costs_no_bitstream(toolchain, tmp_path, capsys):
+    assert main(BUILD) == 0
     (tmp_path / "open xc7/xc7a200tfbg484.bin").unlink()
     assert (main(BUILD), "set CHIPDB" in capsys.readouterr().err) == (2, True)
     (tmp_path / "open xc7/fasm2frames").unlink()
     assert (main(BUILD), "fasm2frames is not installed" in capsys.readouterr().err) == (2, True)
+    assert (tmp_path / "build/trinet-small.bit").exists()
 
 
 @pytest.mark.parametrize(

@@ -79,5 +79,5 @@ def test_weights_past_the_budget_give_the_same_product():
 
 def test_missing_pytorch_is_named_with_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[torch\]'"):
+    with pytest.raises(InputError, match="pip install torch"):
         CpuEngine(TORCH)

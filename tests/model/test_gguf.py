@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tiny_models import TEXT, Tiny, Type, add_byte_pairs, logits_of, relative_error, trained_tokenizer
 from trinet.errors import InputError
 from trinet.model.gguf_container import GgufContainer
+from trinet.model.gguf_file import GgufFile
 from trinet.model.load import load_model
 
 FIRST = "blk.0.attn_q.weight"
@@ -32,6 +33,13 @@ def test_every_ternary_layout_gives_the_integers_of_the_safetensors_model(tmp_pa
     model = load_model(tiny.write_gguf(tmp_path / "model.gguf", kind))
     assert model.network.sha256 == load_model(tiny.write_folder(tmp_path / "folder")).network.sha256
     assert np.array_equal(model.matrices[0].weights, np.sign(tiny.tensors["model.layers.0.self_attn.q_proj.weight"]))
+
+
+def test_the_squared_relu_model_is_known_by_its_dimensions_under_llama_cpps_name(tmp_path, monkeypatch):
+    path = Tiny("bitnet").write_gguf(tmp_path / "model.gguf", "I2_S", "bitnet")
+    assert GgufFile(path).gate == "silu"
+    monkeypatch.setattr("trinet.model.gguf_file.BITNET_2B_4T", GgufFile(path).shape)
+    assert GgufFile(path).gate == "relu2"
 
 
 def test_bitnet_b158_keeps_its_row_order_and_squares_its_relu(tmp_path):

@@ -53,7 +53,9 @@ def test_our_nodes_conform(port):
 
 
 @pytest.mark.parametrize("engine", ["icarus", "verilator"])
-def test_our_verilog_conforms_when_it_is_served_as_a_strangers(tmp_path, engine):
+def test_our_verilog_conforms_when_it_is_served_as_a_strangers(tmp_path, engine, monkeypatch):
+    (tmp_path / "scratch é").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch é"))
     waves = tmp_path / "node.vcd"
     with served("--engine", engine, *verilog(tmp_path), "--waves", waves) as node:
         result = trinet("conform", "--port", node.port, "--yes", "--timeout", 30)

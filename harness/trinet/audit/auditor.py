@@ -222,7 +222,7 @@ class Auditor:
         names = [name for name, value in (stated | {"prompt": expect.prompt}).items() if value is not None]
         if names := names + list(expect.plan):
             yield f"as expected: {', '.join(names)}"
-        if expect.challenge is not None and products.products and not replay.staleness():
+        if expect.challenge is not None and products.products and not expect.staleness(replay):
             yield "the work is no older than the challenge"
 
     def _unchecked(self) -> Iterator[str]:

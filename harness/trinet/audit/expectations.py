@@ -16,6 +16,8 @@ from trinet.inference.tables import tables
 from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT
 
+UNGUESSABLE_BYTES = 16
+
 
 @dataclass(frozen=True)
 class Expectations:
@@ -68,8 +70,13 @@ class Expectations:
         settled = {"prompt", *self.plan, *(["seed"] if replay.seed_from_challenge or not replay.seeded else [])}
         if free := [name for name in replay.facts if name not in settled]:
             yield f"plan: the operator chose {', '.join(free)}"
-        if staleness := replay.staleness():
+        if staleness := self.staleness(replay):
             yield f"freshness: {staleness}"
+
+    def staleness(self, replay: Replay) -> str | None:
+        if self.challenge is not None and len(self.challenge) < UNGUESSABLE_BYTES:
+            return f"a challenge of under {UNGUESSABLE_BYTES} bytes could have been guessed"
+        return replay.staleness()
 
 
 def require_commitments(header: Header, model: Model) -> None:

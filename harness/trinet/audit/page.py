@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trinet.audit.timeline import Timeline
 from trinet.audit.verdict import Verdict
+from trinet.printable import printable
 
 MARKS = ("holes", "retried", "lost", "rejected", "resumed")
 MOST_BARS = 40
@@ -15,7 +16,11 @@ MOST_BARS = 40
 def render(template: str, **values: Any) -> str:
     """Fill a template that extends `base.html`. Every value is escaped."""
     pages = Environment(
-        loader=PackageLoader("trinet.audit"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("trinet.audit"),
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value), keep="\n\t"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
     )
     pages.filters["count"] = "{:,.0f}".format
     return pages.get_template(template).render(values)

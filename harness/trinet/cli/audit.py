@@ -14,9 +14,9 @@ from trinet.cli.model_options import add_model_options, model_from
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
 from trinet.cli.standing import standing_line, standing_of
-from trinet.cli.text import printable
 from trinet.errors import EXIT_STATUS
 from trinet.keys import read_keys
+from trinet.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,9 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 from trinet.cli.options import node_id, whole_number
-from trinet.cli.text import printable, warn
+from trinet.cli.text import warn
 from trinet.link.cp2102n import baud_warning
+from trinet.printable import printable
 from trinet_rtl.board.options import NODES, UARTS, BuildOptions
 
 DEFAULTS = BuildOptions()

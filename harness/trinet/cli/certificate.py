@@ -8,7 +8,6 @@ from typing import get_args
 from trinet.audit.signing import PublicKey
 from trinet.cli.options import add_json_option
 from trinet.cli.stages import Stages
-from trinet.cli.text import printable
 from trinet.errors import CheckError, InputError
 from trinet.precision.certificate import Certificate, read_certificate
 from trinet.precision.documents import Unit
@@ -17,6 +16,7 @@ from trinet.precision.monitor import measure_drift
 from trinet.precision.standing import check_certificate
 from trinet.precision.status import Standing, Status
 from trinet.precision.trust import TrustStore
+from trinet.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

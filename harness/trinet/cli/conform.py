@@ -5,11 +5,12 @@ import json
 import sys
 from contextlib import closing
 from dataclasses import asdict
+from io import BytesIO
 from pathlib import Path
 
 from trinet.cli.options import add_baud_option, add_json_option, add_port_options, named_port
+from trinet.cli.output_file import require_suffix, whole_file
 from trinet.cli.rtl_options import add_rtl_options, rtl_link
-from trinet.cli.text import printable
 from trinet.conform.suite import examine, junit, verdict
 from trinet.connection import BUILT_IN, built_in_link
 from trinet.errors import EXIT_STATUS, InputError
@@ -18,6 +19,7 @@ from trinet.link.base import Link, LocalLink
 from trinet.link.cp2102n import DEFAULT_BAUD
 from trinet.link.serial_port import SerialLink
 from trinet.link.session import DEFAULT_TIMEOUT
+from trinet.printable import printable
 from trinet.wire.common import DEFAULT_NODE_ID
 
 
@@ -26,22 +28,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_baud_option(parser)
     add = parser.add_argument
     add("--yes", action="store_true", help="install a throwaway key on a device without asking")
-    add("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
+    add("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML, named *.xml")
     add_json_option(parser)
     add_rtl_options(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     keys = read_keys(args.keys) if args.keys else {}
-    with closing(_open(args)) as link:
+    if args.junit:
+        require_suffix("--junit", args.junit, ".xml")
+    with whole_file(args.junit) if args.junit else BytesIO() as xml, closing(_open(args)) as link:
         outcomes = []
         for outcome in examine(link, keys, args.timeout or DEFAULT_TIMEOUT, just_powered=isinstance(link, LocalLink)):
             outcomes.append(outcome)
             if not args.json:
                 detail = f"\n        {printable(outcome.detail)}" if outcome.detail else ""
                 print(f"{outcome.result:<8}{outcome.clause}: {outcome.wording}{detail}", flush=True)
-    if args.junit:
-        args.junit.write_bytes(junit(outcomes))
+        xml.write(junit(outcomes))
     result, passed = verdict(outcomes), sum(outcome.result == "pass" for outcome in outcomes)
     if args.json:
         print(json.dumps({"verdict": result, "answerer": link.answerer, "clauses": list(map(asdict, outcomes))}))

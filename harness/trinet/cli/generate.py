@@ -1,17 +1,20 @@
 """`trinet generate`."""
 
 import argparse
-import sys
 from dataclasses import replace
+from itertools import chain, islice
 
 from trinet.cli.log_options import add_log_options, signing_key_from
 from trinet.cli.model_options import model_from
 from trinet.cli.options import whole_number
+from trinet.cli.progress import spinner
 from trinet.cli.standing import standing_of
-from trinet.cli.text import printable
+from trinet.cli.text import tell
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.engine.base import Engine
+from trinet.errors import InputError
 from trinet.inference.generation import DEFAULT_TOKENS, Generation
+from trinet.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.seed is not None and args.challenge and args.log:
+        raise InputError("in a log, --challenge decides the seed, so it cannot go with --seed")
     key, model = signing_key_from(args), model_from(args)
     generation = Generation(
         model if args.stop_token is None else replace(model, stop_tokens=(args.stop_token,)),
@@ -41,12 +46,15 @@ def main(args: argparse.Namespace) -> int:
 
     def stream(engine: Engine) -> None:
         try:
-            for piece in generation.stream(engine):
+            pieces = generation.stream(engine)
+            with spinner("working towards the first token"):
+                first = list(islice(pieces, 1))
+            for piece in chain(first, pieces):
                 if not args.json:
                     print(printable(piece, keep="\n\t"), end="", flush=True)
         finally:
             if generation.text and not args.json:
-                print()
+                print(flush=True)
 
     if args.log is None:
         outcome, logged = on_chosen_port(args, stream), None
@@ -61,7 +69,7 @@ def main(args: argparse.Namespace) -> int:
     positions = len(generation.prompt_tokens) + len(generation.tokens) - (generation.ended_by == "length")
     figures = {"log": logged, "certificate": standing_of(generation.model, positions, args.temperature, not args.raw)}
     result = count + seed + _routing(generation)
-    return conclude(generation, outcome, len(generation.tokens), result, sys.stderr, args.json, **figures)
+    return conclude(generation, outcome, len(generation.tokens), result, tell, args.json, **figures)
 
 
 def _routing(generation: Generation) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from trinet.audit.signing import SigningKey
 from trinet.cli.options import node_id
-from trinet.cli.text import printable
 from trinet.keys import NAMES, node_name, write_keys
+from trinet.printable import printable
 
 NODE_KEYS, SIGNING_KEY = Path("trinet.keys"), Path("trinet-signing.key")
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import asdict
 
 from trinet.cli.options import MAX_BAUD, add_json_option, add_port_options, named_port, split_list, whole_number
-from trinet.cli.text import printable, warn
+from trinet.cli.text import warn
 from trinet.connection import BUILT_IN, built_in_link
 from trinet.errors import LinkError
 from trinet.keys import read_keys
@@ -16,6 +16,7 @@ from trinet.link.cp2102n import DEFAULT_BAUD, baud_warning
 from trinet.link.serial_port import SerialLink
 from trinet.link.window import MAX_WINDOW_RTSCTS
 from trinet.linktest import LineTest, Measurement
+from trinet.printable import printable
 from trinet.wire.common import DEFAULT_NODE_ID
 
 # The default, its neighbours among the bridge's rates for boards on an RC oscillator, and the usual build options.

@@ -3,13 +3,17 @@
 import argparse
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
+from trinet import __version__
 from trinet.cli.text import warn
 from trinet.errors import InputError, TrinetError
+from trinet.printable import printable
 
 INTERRUPTED = 130
 COMMANDS = {
@@ -31,38 +35,33 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Its messages quote what was typed, and `--setkey KEY` is an easy slip."""
+        super().error(printable(re.sub(r"(?i)\b(0x)?[0-9a-f]{32}\b", "(a key, which belongs in a file)", message)))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     _prepare_process()
-    argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(
-        prog="trinet", description="Ternary neural-network arithmetic on an FPGA, with every answer checked."
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
     status = 0
     try:
-        for name, summary in COMMANDS.items():
-            command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-            # Only the chosen command is imported, which keeps start-up short.
-            if name in argv[:1]:
-                module = import_module(f"trinet.cli.{name}")
-                module.add_arguments(command)
-                command.set_defaults(main=module.main)
-        args = parser.parse_args(argv)
-        status = int(args.main(args))
+        status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
         return status
     except TrinetError as error:
         return _complain(str(error), error.exit_status)
     except BrokenPipeError:
-        # Python flushes standard output again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return status or INTERRUPTED
     except OSError as error:
-        return _complain(str(error), InputError.exit_status)
-    except MemoryError:
+        return _complain(str(error), status or InputError.exit_status)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and str(error) != "can't start new thread":
+            raise
         return _complain("out of memory; docs/figures.md says what each job needs", InputError.exit_status)
     except KeyboardInterrupt:
         return _complain("interrupted", INTERRUPTED)
+    finally:
+        _abandon_unwritable_streams()
 
 
 def run() -> int:
@@ -70,13 +69,37 @@ def run() -> int:
     return main(["run", *sys.argv[1:]])
 
 
+def _dispatch(argv: Sequence[str]) -> int:
+    parser = _Parser("trinet", description="Ternary neural-network arithmetic on an FPGA, with every answer checked.")
+    parser.add_argument("--version", action="version", version=f"trinet {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        # Only the chosen command is imported, which keeps start-up short.
+        if name in argv[:1]:
+            module = import_module(f"trinet.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    args = parser.parse_args(argv)
+    return int(args.main(args))
+
+
+def _abandon_unwritable_streams() -> None:
+    """Python flushes them again as it exits, and would then exit with 120."""
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _prepare_process() -> None:
     for name in "stdin", "stdout", "stderr":
         if getattr(sys, name) is None:  # closed by whoever started us
             setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: PTH123, SIM115
-    # A model or a file's name can hold characters that the terminal's encoding lacks.
+    # A name can hold characters that the encoding lacks. With a buffer, a verdict is known before its printing fails.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(errors="backslashreplace", write_through=False)
     # OpenBLAS's idle threads otherwise spin for a tenth of a second after each product, and as NumPy is imported.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     # Stop as for Ctrl-C, so that logs are closed and simulators' folders removed.

@@ -6,8 +6,9 @@ import json
 from serial.tools.list_ports import comports
 
 from trinet.cli.options import add_json_option
-from trinet.cli.text import printable, warn
+from trinet.cli.text import warn
 from trinet.link.cp2102n import USB_ID
+from trinet.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

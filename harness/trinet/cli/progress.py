@@ -1,8 +1,8 @@
-"""A progress bar on standard error."""
+"""Signs of progress on standard error."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 
 @contextmanager
@@ -23,3 +23,12 @@ def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
             bar.update(task, completed=done, total=total, rate=done / (bar.tasks[0].elapsed or 1), visible=True)
 
         yield update
+
+
+def spinner(message: str) -> AbstractContextManager[object]:
+    """For a wait whose length is not known. Only a terminal shows anything."""
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True).status(message)

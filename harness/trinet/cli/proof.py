@@ -10,8 +10,9 @@ from trinet.audit.finding import Finding
 from trinet.audit.proof import Proof
 from trinet.cli.audit import add_signer_options, signer_expectations
 from trinet.cli.options import add_json_option, whole_number
-from trinet.cli.text import printable
-from trinet.errors import EXIT_STATUS
+from trinet.cli.output_file import whole_file
+from trinet.errors import EXIT_STATUS, InputError
+from trinet.printable import printable
 
 SHOWN_CHARACTERS = 400
 
@@ -31,9 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if args.action == "check":
         return _check(args)
-    text = Proof.make(args.log, args.record).as_text()
-    with args.file.open("x", encoding="utf-8") as file:
-        file.write(text)
+    if args.file.exists():
+        raise InputError(f"{args.file} exists, and a proof never overwrites a file")
+    with whole_file(args.file) as file:
+        file.write(Proof.make(args.log, args.record).as_text().encode())
     print(printable(f"wrote record {args.record} and its proof to {args.file}"))
     return 0
 

@@ -1,14 +1,17 @@
 """`trinet report`."""
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 
 from trinet.audit.page import render_report
 from trinet.audit.verdict import Verdict
 from trinet.cli import audit
+from trinet.cli.output_file import require_suffix, whole_file
 from trinet.cli.text import warn
 from trinet.errors import InputError
+from trinet.printable import printable
 
 NOT_REPEATED = ("log", "out", "json", "keys", "main")
 
@@ -20,14 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     out = args.out or Path(f"{args.log}.html")
-    # So that a slip cannot replace a log, a key or a model.
-    if out.suffix.lower() not in (".html", ".htm") or (out.exists() and out.samefile(args.log)):
-        raise InputError(f"--out is {out}; name a file that ends in .html and is not the log")
-    verdict = audit.verdict_from(args)
-    try:
-        out.write_text(render_report(verdict, _command(args, verdict)), encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    require_suffix("--out", out, ".html", ".htm")
+    if out.exists() and out.samefile(args.log):
+        raise InputError(f"--out is the log itself, {out}")
+    with whole_file(out) as page:
+        verdict = audit.verdict_from(args)
+        page.write(render_report(verdict, _command(args, verdict)).encode())
     warn(f"wrote {out}")
     return audit.conclude(verdict, args.json)
 
@@ -39,7 +40,15 @@ def _command(args: argparse.Namespace, verdict: Verdict) -> str:
         if (path := stated[name]) and Path(path).exists():
             stated[name] = Path(path).absolute().name
     options = (_option(name, value) for name, value in stated.items() if name not in NOT_REPEATED)
-    return shlex.join(["trinet", "audit", f"./{args.log.name}", *filter(None, options)])
+    return " ".join(map(_quoted, ["trinet", "audit", f"./{args.log.name}", *filter(None, options)]))
+
+
+def _quoted(word: str) -> str:
+    """A page shows control characters as escapes, so a word that has any goes in the shell's own."""
+    if printable(word, keep="\n\t") == word:
+        return shlex.quote(word)
+    spelt = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}" for byte in os.fsencode(word))
+    return f"$'{''.join(spelt)}'"
 
 
 def _option(name: str, value: object) -> str | None:

@@ -12,7 +12,7 @@ from trinet.cli.model_options import add_model_options, model_from
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
 from trinet.cli.plan_options import add_plan_options, stated_plan
 from trinet.cli.progress import progress_bar
-from trinet.cli.text import printable, warn
+from trinet.cli.text import warn
 from trinet.connection import PROTOCOLS
 from trinet.engine.sweep import Piece
 from trinet.errors import EXIT_STATUS, InputError
@@ -20,6 +20,7 @@ from trinet.inference.challenge import new_challenge
 from trinet.model.types import Model
 from trinet.outcome import NodeShare
 from trinet.plan import Plan
+from trinet.printable import printable
 from trinet.report import Report
 from trinet.verify import run
 

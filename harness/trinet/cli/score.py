@@ -1,7 +1,6 @@
 """`trinet score`."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from trinet.cli.model_options import model_from
@@ -11,6 +10,7 @@ from trinet.cli.standing import standing_of
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.inference.scoring import DEFAULT_CONTEXT, LONGEST_TEXT, Score, Scoring
 from trinet.model.text_file import read_text
+from trinet.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +33,8 @@ def main(args: argparse.Namespace) -> int:
             f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
         )
     standing = standing_of(scoring.model, min(scoring.context, len(scoring.tokens)))
-    return conclude(scoring, outcome, scoring.scored, result, sys.stdout, args.json, certificate=standing, **figures)
+    return conclude(scoring, outcome, scoring.scored, result, _show, args.json, certificate=standing, **figures)
+
+
+def _show(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")

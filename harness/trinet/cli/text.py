@@ -1,12 +1,15 @@
-"""Keeps users' text from acting on a terminal."""
+"""Standard error, where trouble must not change how a command ends."""
 
 import sys
+from contextlib import suppress
+
+from trinet.printable import printable
 
 
-def printable(text: str, keep: str = "") -> str:
-    """`text` with each control character that is not in `keep` spelt as an escape."""
-    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+def tell(*lines: str) -> None:
+    with suppress(OSError):
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def warn(message: str) -> None:
-    print(f"trinet: {printable(message)}", file=sys.stderr)
+    tell(f"trinet: {message}")

@@ -3,13 +3,13 @@
 import argparse
 import json
 from collections.abc import Callable
-from typing import Any, TextIO
+from typing import Any
 
 from trinet.cli.log_options import add_challenge_option, log_line
 from trinet.cli.model_options import add_model_options
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
 from trinet.cli.standing import standing_line
-from trinet.cli.text import printable, warn
+from trinet.cli.text import warn
 from trinet.connection import PROTOCOLS
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
@@ -43,9 +43,9 @@ def on_chosen_port(
 
 
 def conclude(
-    work: TextWork, outcome: Outcome, tokens: int, result: str, file: TextIO, as_json: bool, **figures: Any
+    work: TextWork, outcome: Outcome, tokens: int, result: str, show: Callable[..., None], as_json: bool, **figures: Any
 ) -> int:
-    """Print the JSON object, or else a summary with `result` in its verdict line, and give the exit status."""
+    """Print the JSON object, or else `show` the lines of a summary with `result` in its last. Give the status."""
     tally, model, probes = outcome.tally, work.model, work.conformance_probes
     for node in outcome.nodes:
         if node.dropped and outcome.verdict == "pass":
@@ -66,5 +66,5 @@ def conclude(
             *standing_line(figures.get("certificate")),
             f"{verdict}: {result} in {outcome.seconds:.2f} s, model {model.name}, on {outcome.answerer}",
         ]
-        print(*map(printable, lines), sep="\n", file=file)
+        show(*lines)
     return EXIT_STATUS[outcome.verdict]

@@ -117,7 +117,7 @@ def _torch_matmul(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     try:
         import torch
     except ImportError as error:
-        raise InputError("the torch matmul needs PyTorch: pip install '.[torch]'") from error
+        raise InputError("the torch matmul needs PyTorch: pip install torch") from error
     return np.asarray(torch.from_numpy(left) @ torch.from_numpy(right))
 
 

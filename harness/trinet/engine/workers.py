@@ -48,8 +48,11 @@ def run_together(workers: Sequence[Worker], pool: Executor) -> Iterator[Work]:
         finally:
             finished.put(None)
 
-    futures, running = [pool.submit(run, worker) for worker in workers], len(workers)
+    futures, running = [], 0
     try:
+        for worker in workers:
+            futures.append(pool.submit(run, worker))
+            running += 1
         while running:
             if work := finished.get():
                 yield work

@@ -28,6 +28,8 @@ from trinet.model.types import Gate, Norm, Shape
 from trinet.numeric_contract import CONTRACT
 
 GATES: dict[str, Gate] = {"llama": "silu", "bitnet": "silu", "bitnet-b1.58": "relu2"}
+BITNET_2B_4T = Shape(layers=30, heads=20, kv_heads=5, width=2560, feed_forward=6912, head_size=128, vocabulary=128_256)
+"""GGUF does not record the gate, and this squared-ReLU model is also saved as `bitnet`, which otherwise means SiLU."""
 MATRICES = {
     "wq": "attn_q",
     "wk": "attn_k",
@@ -54,7 +56,7 @@ class GgufFile(Checkpoint):
         self._settings = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
         self.unread = set(self._file.tensors)
         self.shape = self._shape()
-        self.gate = GATES[architecture]
+        self.gate = "relu2" if self._bitnet and self.shape == BITNET_2B_4T else GATES[architecture]
         self.frequencies = self._frequencies()
         self.context = setting(self._settings, "context_length", int)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if self._bitnet else CONTRACT.activation_limit
