@@ -95,14 +95,63 @@ def test_documents_are_the_same_however_the_file_was_saved(tmp_path):
     assert [len(read_documents([plain], unit)) for unit in ("file", "paragraph", "line")] == [1, 2, 3]
 
 
-def test_no_document_is_in_two_parts_or_two_slices(tmp_path, opened):
-    domain = {name: {"files": [f"{name}*.txt"], "document": "line"} for name in ("words", "copied")}
-    contract = read_contract(write_contract(tmp_path, domain=domain))[0]
-    (tmp_path / "copied.txt").write_text(lines("words", 120).replace(" ", "  ") + lines("marks", 7))
-    documents = read_domain(contract, tmp_path)
-    assert list(map(len, documents.values())) == [120, 7]
-    parts = [{piece.document for piece in part} for part in deal(contract, documents, opened[1])]
+def dealt(folder, model, texts, **changes):
+    """`texts` has each slice's documents."""
+    for name, documents in texts.items():
+        (folder / f"{name}.lines").write_text("\n".join(documents))
+    domain = {name: {"files": [f"{name}.lines"], "document": "line"} for name in texts}
+    contract = read_contract(write_contract(folder, domain=domain, **changes))[0]
+    return deal(contract, read_domain(contract, folder), model)
+
+
+def long_documents(count):
+    return [lines("words", 12, seed).replace("\n", " ") for seed in range(count)]
+
+
+def test_a_shared_document_is_judged_in_both_slices_and_is_in_one_part(tmp_path, opened):
+    few = lines("words", 7).splitlines()
+    spaced = [line.replace(" ", "  ") for line in few]
+    corpus = dealt(tmp_path, opened[1], {"all": spaced + lines("marks", 30).splitlines(), "few": few})
+    parts = [{piece.document for piece in part} for part in corpus]
     assert len(set.union(*parts)) == sum(map(len, parts))
-    (tmp_path / "copied.txt").write_text(lines("words", 120) + lines("marks", 6))
-    with pytest.raises(InputError, match="copied has 6 documents of its own"):
-        read_domain(contract, tmp_path)
+    for part in corpus:
+        small, large = ({piece.document for piece in part if piece.slice == name} for name in ("few", "all"))
+        assert (len(small) >= 2, small < large) == (True, True)
+    with pytest.raises(InputError, match="few has 6 documents"):
+        dealt(tmp_path, opened[1], {"few": few[:6]})
+
+
+def test_a_file_is_not_cut_in_two_ways(tmp_path):
+    domain = {unit: {"files": ["mail"], "document": unit} for unit in ("paragraph", "line")}
+    (tmp_path / "mail").write_text("\n".join(lines("words", 2, seed) for seed in range(9)))
+    with pytest.raises(InputError, match="cut by paragraph in one slice and by line"):
+        read_domain(read_contract(write_contract(tmp_path, domain=domain))[0], tmp_path)
+
+
+def test_near_copies_count_once_and_stay_in_one_part(tmp_path, opened):
+    texts = {name: [f"{text}{name} {n}" for text in long_documents(10) for n in range(12)] for name in "ab"}
+    corpus = dealt(tmp_path, opened[1], texts)
+    assert [len({piece.document for piece in part if piece.slice == "b"}) for part in corpus] == [4, 2, 4]
+    calibration, search, acceptance = ({p.tokens for p in part if len(p.tokens) > 24} for part in corpus)
+    assert not acceptance & (calibration | search)
+    with pytest.raises(InputError, match="near copies count as one"):
+        dealt(tmp_path, opened[1], {"a": texts["a"][:48]})
+
+
+def test_a_shared_heading_does_not_make_a_copy(tmp_path, opened):
+    heading, *bodies = long_documents(11)
+    corpus = dealt(tmp_path, opened[1], {"a": [heading + body for body in bodies]})
+    assert len({piece.document for part in corpus for piece in part}) == 10
+
+
+def test_a_long_context_still_draws_enough_documents(tmp_path, opened):
+    corpus = dealt(tmp_path, opened[1], {"a": long_documents(40)}, system={"context": 128})
+    assert len({piece.document for piece in corpus.acceptance}) == len(corpus.acceptance) == 16
+
+
+def test_only_the_documents_that_are_needed_are_tokenised(tmp_path, opened, monkeypatch):
+    tokenizer, encoded = opened[1].tokenizer, []
+    encode = tokenizer.encode
+    monkeypatch.setattr(tokenizer, "encode", lambda text: encoded.append(text) or encode(text))
+    dealt(tmp_path, opened[1], {"a": long_documents(500)})
+    assert len(encoded) < 120
