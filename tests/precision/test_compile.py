@@ -250,3 +250,23 @@ def test_a_missing_dask_is_named(capsys, source, tmp_path, monkeypatch):
     status, _, err = compile_command(capsys, source, tmp_path, "--scheduler", "tcp://127.0.0.1:1")
     assert status == 2
     assert "pip install '.[dask]'" in err
+
+
+@pytest.mark.parametrize(
+    ("norm", "readers", "name"),
+    [
+        (
+            "model.layers.0.post_attention_layernorm",
+            ["model.layers.0.mlp.gate_proj", "model.layers.0.mlp.up_proj"],
+            "0.gate",
+        ),
+        ("model.norm", ["lm_head"], "the head"),
+    ],
+)
+def test_gains_that_the_reference_cannot_hold_are_refused(capsys, tmp_path, norm, readers, name):
+    tiny = float_model()
+    tiny.tensors[f"{norm}.weight"][:32] /= 2**15
+    for reader in readers:
+        tiny.tensors[f"{reader}.weight"][:, :32] *= 2**15
+    status, _, err = compile_command(capsys, tiny.write_folder(tmp_path / "float"), tmp_path)
+    assert (status, f"the norm before {name} span too wide" in err) == (2, True)

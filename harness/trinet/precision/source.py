@@ -7,8 +7,12 @@ import numpy as np
 from trinet.errors import InputError
 from trinet.model.checkpoint import build_model
 from trinet.model.load import COMPILED_MANIFEST, locate, open_checkpoint
-from trinet.model.types import Model
+from trinet.model.types import Model, Network
 from trinet.precision.reference import Reference
+from trinet.precision.symmetry import NORMS, READERS
+
+GAIN_TOLERANCE = 1 / 256
+"""How much of a matrix's output the rounding of its norm's gains may move."""
 
 
 def open_source(source: str | PathLike[str]) -> tuple[Reference, Model]:
@@ -19,8 +23,22 @@ def open_source(source: str | PathLike[str]) -> tuple[Reference, Model]:
             raise InputError("it is in planes already; give the float model")
         with np.errstate(all="ignore"):
             checkpoint = open_checkpoint(path)
-            return Reference.of(checkpoint), build_model(checkpoint, name, planes=1)
+            reference, model = Reference.of(checkpoint), build_model(checkpoint, name, planes=1)
+            _require_faithful_gains(reference, model.network)
+            return reference, model
     except OSError as error:
         raise InputError(f"cannot read the model {source}: {error.strerror or error}") from error
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
+
+
+def _require_faithful_gains(reference: Reference, network: Network) -> None:
+    """The reference shares the network's rounded gains, so no metric would see what their rounding lost."""
+    readers = [("the head", network.final_norm, reference.head)]
+    for index, layer in enumerate(network.layers):
+        for place, norm in zip(NORMS, (layer.attention_norm, layer.feed_forward_norm), strict=True):
+            readers += [(f"{index}.{kind}", norm, reference.weights[index, kind]) for kind in READERS[place]]
+    for name, norm, weights in readers:
+        sizes, gains = np.sqrt(np.einsum("ij,ij->j", weights, weights)), norm.weights.multipliers
+        if gains.any() and np.linalg.norm(sizes) / 2 > GAIN_TOLERANCE * np.linalg.norm(sizes * gains):
+            raise InputError(f"the gains of the norm before {name} span too wide a range; fold them into its weights")
