@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from precision_support import command, float_model, lines, write_contract
+from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from trinet.audit.signing import SigningKey
 from trinet.model.load import load_model
 from trinet.model.tokenizer import JsonTokenizer
@@ -282,3 +282,36 @@ def test_the_page_plots_each_clause_at_each_level_and_keeps_names_as_text(certif
     assert (tags.count("svg"), tags.count("circle")) == (6, 18)
     assert not {"script", "img"} & set(tags)
     assert (certified[0] / "report.html").read_text("utf-8") == render_report(certified[1])
+
+
+def test_it_covers_no_longer_a_text_than_was_tested(source, tmp_path):
+    longest = compile_tiny(source, tmp_path, system={"context": 128}, escalation={"levels": 1}).covered_tokens
+    model = load_model(folder := tmp_path / "out")
+    assert 24 <= longest <= max(len(model.tokenizer.encode(line)) for line in lines("words", 120).splitlines())
+    assert f"CERTIFIED: contract tiny, on words, up to {longest} " in str(
+        check_certificate(folder, Use(model, longest))
+    )
+    assert_unverified(folder, f"covers {longest} tokens, not", use=Use(model, longest + 1))
+
+
+def test_a_clock_that_is_before_the_date_of_issue(copy):
+    sign_again(copy, issued=datetime.now(UTC) + timedelta(hours=12))
+    assert check_certificate(copy).status == Status.CERTIFIED
+    sign_again(copy, issued=datetime.now(UTC) + timedelta(2))
+    assert_unverified(copy, "this machine's date is")
+
+
+def test_text_like_a_slice_that_is_not_covered_is_drift(capsys, source, tmp_path):
+    marks = {"files": ["marks.txt"], "document": "line", "required": False, "protect": {"mean_kl": {"max": 1e-4}}}
+    compile_tiny(source, tmp_path, domain=CONTRACT["domain"] | {"marks": marks}, escalation={"levels": 1})
+    (tmp_path / "new.txt").write_text(lines("marks", 30, seed=9))
+    status, out, _ = command(capsys, "certificate", "drift", tmp_path / "out", tmp_path / "new.txt")
+    assert (status, "contract tiny, on words, up to" in out) == (1, True)
+
+
+def test_drift_shows_a_status_that_no_longer_holds(capsys, copy, tmp_path):
+    (tmp_path / "new.txt").write_text(lines("words", 30, seed=9))
+    command(capsys, "certificate", "revoke", copy)
+    drift = "certificate", "drift", copy, tmp_path / "new.txt"
+    assert "precision REVOKED" in command(capsys, *drift)[1]
+    assert json.loads(command(capsys, *drift, "--json")[1])["certificate"]["status"] == "REVOKED"

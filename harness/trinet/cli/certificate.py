@@ -8,6 +8,7 @@ from typing import get_args
 from trinet.audit.signing import PublicKey
 from trinet.cli.options import add_json_option
 from trinet.cli.stages import Stages
+from trinet.cli.standing import standing_line
 from trinet.cli.text import printable
 from trinet.errors import CheckError, InputError
 from trinet.precision.certificate import Certificate, read_certificate
@@ -32,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_argument("--public-key", metavar="FILE", help="trust this signer alone (default: those you trust)")
     revoke.add_argument("--reason", type=printable, default="no reason was given", metavar="TEXT")
     drift.add_argument("files", type=Path, nargs="+", metavar="FILE", help="UTF-8 texts")
-    drift.add_argument("--slice", metavar="NAME", help="the slice that they should be like (default: any)")
+    drift.add_argument(
+        "--slice", metavar="NAME", help="the slice that they should be like (default: any that is covered)"
+    )
     drift.add_argument("--document", choices=get_args(Unit), help="what counts as one (default: as in the contract)")
     drift.add_argument("--reference", metavar="MODEL", help="the float model, to measure the metrics again too")
     drift.add_argument("--record", action="store_true", help="if there is drift, make the status PROVISIONAL")
@@ -50,7 +53,7 @@ def show_standing(folder: Path, standing: Standing, as_json: bool) -> int:
     believed = standing.status not in (Status.UNVERIFIED, Status.REVOKED)
     certificate, identity = read_certificate(folder) if believed else (None, None)
     if as_json:
-        body = certificate and certificate.model_dump(mode="json")
+        body = certificate and certificate.model_dump(mode="json", exclude_unset=True)
         print(json.dumps(standing._asdict() | {"id": identity, "certificate": body}))
     else:
         _say(*(_summary(certificate) if certificate else []), str(standing))
@@ -86,15 +89,17 @@ def _drift(args: argparse.Namespace) -> int:
     )
     if reasons and args.record:
         TrustStore().record(read_certificate(args.folder)[1], "drifted", "; ".join(reasons))
+    standing = check_certificate(args.folder)._asdict()
     if args.json:
         measured = [result.model_dump() for result in results]
-        print(json.dumps({"drift": bool(reasons), "reasons": reasons, "results": measured} | found._asdict()))
+        facts = {"drift": bool(reasons), "reasons": reasons, "results": measured, "certificate": standing}
+        print(json.dumps(facts | found._asdict()))
     else:
         strange = (
             f"text      {found.strange} of {found.documents} documents are strange, a chance of {found.chance:.2g}"
         )
         verdict = f"DRIFT: {'; '.join(reasons)}" if reasons else "NO DRIFT FOUND"
-        _say(*map(_clause, results), strange, verdict)
+        _say(*map(_clause, results), strange, *standing_line(standing), verdict)
     return CheckError.exit_status if reasons else 0
 
 

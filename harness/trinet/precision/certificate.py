@@ -59,6 +59,16 @@ class Certificate(Record):
     profiles: dict[str, Profile]
     limitations: list[str]
 
+    @property
+    def covered_tokens(self) -> int:
+        return self.evidence.longest_piece or self.contract.system.context
+
+    @property
+    def covered_slices(self) -> list[str]:
+        """All but those that were not required, and failed."""
+        failed = {clause.slice for clause in self.evidence.clauses if not (clause.required or clause.passed)}
+        return [name for name in self.contract.domain if name not in failed]
+
 
 class Signed(Record):
     """The signature covers the data, not its layout, so no way of saving the file changes its id."""

@@ -84,6 +84,9 @@ def compile_model(
             worst_input=found.worst_input,
             limits=found.limits,
             tokens_compared=evaluator.tokens_compared,
+            longest_piece=max(
+                len(piece.tokens) - 1 for piece in corpus.acceptance if contract.domain[piece.slice].required
+            ),
         )
         with progress("certify", "files"):
             profiles = {name: _profile(name, corpus, found.readings) for name in contract.domain}

@@ -90,6 +90,8 @@ class Evidence(Record):
     limits: list[Result]
     """The budget, and the limit on the worst input."""
     tokens_compared: int
+    longest_piece: int | None = None
+    """In tokens, of the required slices' acceptance text. Where it is not recorded, the contract's context stands."""
 
     @property
     def clauses(self) -> list[Result]:

@@ -42,11 +42,11 @@ def measure_drift(
     reference: str | PathLike[str] | None = None,
     progress: Progress = silently,
 ) -> Drift:
-    """Without `slice_name`, a document may be like any slice. With `reference`, the metrics are measured again too."""
+    """Without `slice_name`, a document may be like any covered slice. With `reference`, metrics are measured again."""
     folder = Path(folder)
     certificate = read_certificate(folder)[0]
     contract = certificate.contract
-    names = list(contract.domain) if slice_name is None else [slice_name]
+    names = certificate.covered_slices if slice_name is None else [slice_name]
     if names[0] not in contract.domain or (reference and len(names) > 1):
         raise InputError(f"give --slice, as one of {', '.join(contract.domain)}")
     model = read_compiled(folder, folder.name, len(certificate.evidence.levels) - 1)

@@ -1,6 +1,6 @@
 """What a certificate is worth today, to this user, for the model as it is being run."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from trinet.model.types import Model
 from trinet.precision.certificate import Certificate, file_sha256, read_certificate, system_hashes
 from trinet.precision.status import Standing, Status
 from trinet.precision.trust import TrustStore
+
+CLOCK_SLACK = timedelta(days=1)
 
 
 class Use(NamedTuple):
@@ -45,19 +47,20 @@ def check_certificate(
         return Standing(Status.UNVERIFIED, doubts)
     if certificate.status != Status.UNSAT and (drifted := store.notice(identity, "drifted")):
         return Standing(Status.PROVISIONAL, [drifted, *certificate.reasons])
-    return Standing(certificate.status, [*certificate.reasons, scope(certificate)])
+    return Standing(certificate.status, [*certificate.reasons, _scope(certificate)])
 
 
-def scope(certificate: Certificate) -> str:
-    contract = certificate.contract
+def _scope(certificate: Certificate) -> str:
     return (
-        f"contract {contract.name}, on {', '.join(contract.domain)}, up to {contract.system.context:,} tokens, "
-        f"until {certificate.expires:%Y-%m-%d}"
+        f"contract {certificate.contract.name}, on {', '.join(certificate.covered_slices)}, "
+        f"up to {certificate.covered_tokens:,} tokens, until {certificate.expires:%Y-%m-%d}"
     )
 
 
 def _out_of_date(certificate: Certificate) -> list[str]:
     now = datetime.now(UTC)
+    if now < certificate.issued - CLOCK_SLACK:
+        return [f"it was issued on {certificate.issued:%Y-%m-%d}, and this machine's date is {now:%Y-%m-%d}"]
     return [f"it expired on {certificate.expires:%Y-%m-%d}"] * (now >= certificate.expires)
 
 
@@ -72,8 +75,8 @@ def _changed_files(certificate: Certificate, folder: Path) -> list[str]:
 
 
 def _out_of_scope(certificate: Certificate, use: Use) -> list[str]:
-    system = certificate.contract.system
+    system, covered = certificate.contract.system, certificate.covered_tokens
     temperature = system.temperature if use.temperature is None else use.temperature
     found = system_hashes(use.model, temperature, system.chat if use.chat is None else use.chat, system.context)
     doubts = [f"it was issued for another {part}" for part in found if found[part] != certificate.system.get(part)]
-    return doubts + [f"it covers {system.context:,} tokens, not {use.positions:,}"] * (use.positions > system.context)
+    return doubts + [f"it covers {covered:,} tokens, not {use.positions:,}"] * (use.positions > covered)
