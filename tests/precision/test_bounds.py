@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from precision_support import CONTRACT
+from trinet.model.compiled import Route
 from trinet.precision.bounds import Sample, mean_bound, share_bound
 from trinet.precision.contract import Contract
 from trinet.precision.corpus import Piece
@@ -10,7 +11,10 @@ from trinet.precision.drift import Profile, chance_of
 from trinet.precision.evidence import Result
 from trinet.precision.metrics import ANSWERS, judge, risk_of_each
 from trinet.precision.readings import TOKEN, Reading
+from trinet.precision.routing import judge_route
+from trinet.precision.status import Status, earned
 from trinet.precision.verification import least_gain
+from trinet.precision.worst_input import find_worst_input
 
 
 def reading(document, name="words", length=50, **columns):
@@ -117,3 +121,30 @@ def test_a_gain_must_be_beyond_chance():
 def test_the_chance_of_strange_documents_is_beta_binomial():
     profile = Profile(documents=40, token_counts=[0] * 1024, least_surprise=0, most_surprise=1, most_rarity=1)
     assert chance_of([profile], 4, 12) == pytest.approx(stats.betabinom.sf(3, 12, 3, 38))
+
+
+def test_a_smaller_risk_than_the_usual_resamples_show_still_widens_the_bound():
+    sample = Sample(np.random.default_rng(0).lognormal(size=40), np.ones(40))
+    assert mean_bound(sample, 1e-5) > mean_bound(sample, 2e-4)
+
+
+def test_one_long_document_among_short_ones_is_provisional(certified):
+    short = [reading(number, length=2, kl=0.01 + number / 1000) for number in range(19)]
+    for pieces, status in ((40, Status.PROVISIONAL), (0, Status.CERTIFIED)):
+        results = judge(contract(protect={"mean_kl": {"max": 0.03}}), short + [reading(19, kl=0.001)] * pieces)
+        level = certified[1].evidence.levels[-1].model_copy(update={"results": results})
+        assert earned(certified[1].evidence.model_copy(update={"levels": [level]})).status == status
+
+
+def test_the_worst_input_is_no_better_than_any_that_was_tried():
+    seeds = [reading(0, kl=0.1), reading(1, length=4, kl=0.5)]
+    assert find_worst_input(lambda pieces: [reading(0, kl=0.2)] * len(pieces), seeds, 9, 1).kl == 0.5
+
+
+def test_the_share_of_answers_passes_by_its_bound():
+    abstaining = contract(escalation={"outside": "abstain", "min_answered": 0.5})
+    route = Route(level=0, margin=1, context=50, outside="abstain", default=True)
+    low = [reading(number, margin=number % 2) for number in range(20)]
+    answered = judge_route(abstaining, route, 0.7, low, low).results[-1]
+    assert (answered.estimate, answered.passed) == (pytest.approx(0.51), False)
+    assert risk_of_each(abstaining) == pytest.approx(0.05 / 5)

@@ -1,5 +1,6 @@
 """One-sided confidence bounds on a mean over tokens, where only whole documents are independent."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,10 @@ def mean_bound(sample: Sample, risk: float) -> float:
     reach = stdtrit(documents - 1, 1 - risk)
     if documents >= ENOUGH_DOCUMENTS and error > 0:
         random, block, pivots = np.random.default_rng(0), max(BLOCK_DRAWS // documents, 1), []
-        for start in range(0, RESAMPLES, block):
-            drawn = random.integers(documents, size=(min(block, RESAMPLES - start), documents))
+        # The largest of n pivots leaves a risk of 1 in n.
+        resamples = max(RESAMPLES, math.ceil(1 / risk))
+        for start in range(0, resamples, block):
+            drawn = random.integers(documents, size=(min(block, resamples - start), documents))
             means, errors = _mean_and_error(sample.sums[drawn], sample.counts[drawn])
             # A resample can miss every document that varies.
             pivots.append((mean - means) / np.maximum(errors, error / documents))

@@ -18,6 +18,8 @@ class Result(Record):
     documents: int | None = None
     """None where nothing was sampled."""
     tokens: int | None = None
+    largest_document: int | None = None
+    """In tokens."""
 
     @classmethod
     def exact(cls, metric: str, value: float, limit: float) -> "Result":

@@ -43,7 +43,8 @@ METRICS = {
 def risk_of_each(contract: Contract) -> float:
     """Bonferroni's share of the risk, for every clause of the top level and of the router, and each step in level."""
     clauses, levels = sum(len(contract.limits(name)) for name in contract.domain), contract.escalation.levels
-    return (1 - contract.confidence) / (clauses * min(levels, 2) + levels - 1)
+    answered = contract.escalation.outside == "abstain"
+    return (1 - contract.confidence) / (clauses * min(levels, 2) + answered + levels - 1)
 
 
 def by_document(readings: Iterable[Reading], losses: Iterable[NDArray[Any]]) -> Sample:
@@ -76,6 +77,7 @@ def judge(contract: Contract, readings: Sequence[Reading]) -> list[Result]:
                     at_least="min" in fields,
                     documents=len(sample.sums),
                     tokens=int(sample.counts.sum()),
+                    largest_document=int(sample.counts.max()),
                 )
             )
     if answers:

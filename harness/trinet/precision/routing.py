@@ -6,9 +6,10 @@ import numpy as np
 
 from trinet.inference.router import inside_envelope, recent_margins
 from trinet.model.compiled import Route
+from trinet.precision.bounds import share_bound
 from trinet.precision.contract import Contract
 from trinet.precision.evidence import Result, Routed
-from trinet.precision.metrics import ANSWERS, judge
+from trinet.precision.metrics import ANSWERS, by_document, judge, risk_of_each
 from trinet.precision.readings import Reading
 
 MARGINS_TRIED = 17
@@ -38,9 +39,19 @@ def judge_route(
         work = cost + lengths[left].sum() / lengths.sum()
         results.append(Result.exact("work", work, 1))
     else:
-        work, answered, least = cost, inside.sum() / lengths.sum(), contract.escalation.min_answered
+        work = cost
+        refused = by_document(text, (np.arange(length) >= count for length, count in zip(lengths, inside, strict=True)))
         results.append(
-            Result(metric="answered", estimate=answered, bound=answered, limit=least, ideal=1, at_least=True)
+            Result(
+                metric="answered",
+                estimate=1 - refused.mean,
+                bound=1 - share_bound(refused, risk_of_each(contract)),
+                limit=contract.escalation.min_answered,
+                ideal=1,
+                at_least=True,
+                documents=len(refused.sums),
+                tokens=int(lengths.sum()),
+            )
         )
     named = [result.model_copy(update={"metric": f"routed {result.metric}"}) for result in results]
     return Routed(route=route, work=work, escalated=left.mean(), results=named)

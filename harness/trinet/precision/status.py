@@ -29,11 +29,17 @@ def earned(evidence: Evidence) -> Standing:
     failed = sorted((clause for clause in evidence.clauses if not clause.passed), key=lambda c: c.load(c.bound))
     if unmet := [str(clause) for clause in failed if clause.required]:
         return Standing(Status.UNSAT, [f"the nearest miss has {evidence.levels[-1].planes:.2f} planes", *unmet])
-    thin = {clause.slice: clause.documents for clause in evidence.clauses if clause.documents is not None}
+    thin = {clause.slice: clause.documents for clause in evidence.clauses if clause.slice and clause.documents}
     pending = [
         f"the slice {name} has {documents} acceptance documents, and a bound needs {ENOUGH_DOCUMENTS} to be trusted"
         for name, documents in thin.items()
         if documents < ENOUGH_DOCUMENTS
+    ]
+    pending += [
+        f"one document is over a quarter of the acceptance text of the slice {name}, which leaves its bounds too tight"
+        for name in dict.fromkeys(
+            clause.slice for clause in evidence.clauses if 4 * (clause.largest_document or 0) > (clause.tokens or 0)
+        )
     ]
     pending += [
         f"level {number} is not shown to improve on level {number - 1}"

@@ -29,6 +29,8 @@ def find_worst_input(
         np.put_along_axis(brood, places, random.integers(vocabulary, size=places.shape), axis=1)
         offspring = read([worst.piece._replace(tokens=tuple(tokens)) for tokens in brood.tolist()])
         worst = max(worst, *offspring, key=strays)
+    # The climb starts from a long opening, which has more to change, but a short one may still be worse.
+    worst = max(worst, *seeds, key=strays)
     return WorstInput(
         kl=strays(worst), tokens=list(worst.piece.tokens[:-1][:LENGTH]), tried=len(seeds) + rounds * BROOD
     )
