@@ -1,6 +1,6 @@
 """Reads a contract from YAML. Every fault is named with its line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from trinet.errors import InputError
 from trinet.model.text_file import read_text
-from trinet.precision.contract import Contract
+from trinet.precision.contract import Contract, Escalation
 
 LARGEST_CONTRACT = 1 << 18
 DEEPEST_NESTING = 8
@@ -36,7 +36,7 @@ def parse_contract(text: str) -> Contract:
     if root is None:
         raise InputError("line 1: the contract is empty")
     try:
-        return Contract.model_validate(_data(root))
+        contract = Contract.model_validate(_data(root))
     except ValidationError as error:
         # A misspelt key also leaves the right one missing, and the first is the cause.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
@@ -48,17 +48,36 @@ def parse_contract(text: str) -> Contract:
         else:
             message = f"{where}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
         raise _fault(_mark_at(root, fault["loc"]), message) from error
+    _require_effect(contract.escalation, root)
+    return contract
+
+
+def _require_effect(escalation: Escalation, root: yaml.Node) -> None:
+    """Not in the schema, since a certificate's copy of the contract spells out every default."""
+    if escalation.outside == "abstain" and escalation.levels == 1:
+        raise _fault(_mark_at(root, ("escalation", "outside")), "abstain needs a router, and so at least 2 levels")
+    if escalation.outside != "abstain" and "min_answered" in escalation.model_fields_set:
+        raise _fault(_mark_at(root, ("escalation", "min_answered")), "min_answered needs outside: abstain")
 
 
 def _require_plain(text: str) -> None:
     """Nesting and aliases are what let a small file cost a parser much."""
     depth = 0
-    for event in yaml.parse(text, yaml.BaseLoader):
+    for event in _events(text):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > DEEPEST_NESTING:
             raise _fault(event.start_mark, f"nested deeper than the limit of {DEEPEST_NESTING}")
         if isinstance(event, yaml.AliasEvent):
             raise _fault(event.start_mark, "aliases are not supported; quote a pattern that starts with *")
+
+
+def _events(text: str) -> Iterator[yaml.Event]:
+    loader = yaml.BaseLoader(text)
+    try:
+        while loader.check_event():
+            yield loader.get_event()
+    except (ValueError, OverflowError) as error:  # PyYAML hands any \U escape to chr.
+        raise _fault(loader.get_mark(), "not valid YAML: an escape names no character") from error
 
 
 def _data(node: yaml.Node) -> object:
