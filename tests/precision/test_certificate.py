@@ -1,7 +1,9 @@
+import errno
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -315,3 +317,16 @@ def test_drift_shows_a_status_that_no_longer_holds(capsys, copy, tmp_path):
     drift = "certificate", "drift", copy, tmp_path / "new.txt"
     assert "precision REVOKED" in command(capsys, *drift)[1]
     assert json.loads(command(capsys, *drift, "--json")[1])["certificate"]["status"] == "REVOKED"
+
+
+def test_a_revocation_that_a_full_disk_cut_short_counts_and_can_be_made_again(capsys, copy, monkeypatch):
+    def full(path, *_):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_text", full)
+        status, _, err = command(capsys, "certificate", "revoke", copy)
+    assert (status, ".revoked.json: No space left" in err, check_certificate(copy).status) == (2, True, Status.REVOKED)
+    command(capsys, "certificate", "revoke", copy, "--reason", "stolen key")
+    assert str(check_certificate(copy)).endswith("stolen key")

@@ -270,3 +270,27 @@ def test_gains_that_the_reference_cannot_hold_are_refused(capsys, tmp_path, norm
         tiny.tensors[f"{reader}.weight"][:, :32] *= 2**15
     status, _, err = compile_command(capsys, tiny.write_folder(tmp_path / "float"), tmp_path)
     assert (status, f"the norm before {name} span too wide" in err) == (2, True)
+
+
+def test_an_empty_folder_is_filled_in_place_even_after_a_kill(capsys, source, tmp_path):
+    (out := tmp_path / "out").mkdir(0o700)
+    before = out.stat()
+    (out / ".partial-00000000").mkdir()
+    assert compile_command(capsys, source, tmp_path)[0] == 0
+    assert (out.stat().st_ino, out.stat().st_mode, folders(out)) == (
+        before.st_ino,
+        before.st_mode,
+        [".partial-00000000"],
+    )
+
+
+def test_a_finished_model_is_kept_if_its_folder_was_taken_meanwhile(capsys, source, tmp_path, monkeypatch):
+    def intrude(certificate):
+        (tmp_path / "out").mkdir()
+        (tmp_path / "out" / "report.html").write_text("theirs")
+        return "ours"
+
+    monkeypatch.setattr(compiler, "render_report", intrude)
+    status, _, err = compile_command(capsys, source, tmp_path)
+    assert (status, (tmp_path / "out" / "report.html").read_text()) == (2, "theirs")
+    assert command(capsys, "certificate", "check", err.partition("is kept in ")[2].strip())[0] == 0

@@ -1,9 +1,6 @@
 """The compiler's stages, in order."""
 
-import secrets
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -32,6 +29,7 @@ from trinet.precision.readings import Reading
 from trinet.precision.reference import Reference
 from trinet.precision.sensitivity import measure_curvature
 from trinet.precision.source import open_source
+from trinet.precision.staging import staged
 from trinet.precision.symmetry import canonical
 from trinet.precision.trust import TrustStore
 from trinet.precision.verification import verify
@@ -53,8 +51,8 @@ def compile_model(
     """Writes the folder `out`, whole or not at all. Raises `CheckError`, and writes nothing, if a control fails."""
     contract, contract_text = read_contract(Path(contract_path))
     domain = read_domain(contract, Path(contract_path).parent)
-    with _staged(Path(out)) as folder, open_workers(scheduler) as workers:
-        key = key or TrustStore().own_key()
+    key = key or TrustStore().own_key()
+    with staged(Path(out)) as folder, open_workers(scheduler) as workers:
         with progress("read the model and the texts", "pieces"):
             reference, model = open_source(source)
             model = model.with_tokenizer(tokenizer) if tokenizer else model
@@ -131,22 +129,3 @@ def _growth(corpus: Corpus) -> float:
 def _profile(name: str, corpus: Corpus, readings: Sequence[Reading]) -> Profile:
     calibration = [piece for piece in corpus.calibration if piece.slice == name]
     return Profile.of(calibration, [reading for reading in readings if reading.piece.slice == name])
-
-
-@contextmanager
-def _staged(out: Path) -> Iterator[Path]:
-    """A folder beside `out` that takes its name only once all is written."""
-    target = out.resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{out} exists, and is never overwritten")
-    folder = target.with_name(f"{target.name}.partial-{secrets.token_hex(4)}")
-    try:
-        folder.mkdir(parents=True)
-        yield folder
-        if target.exists():
-            target.rmdir()
-        folder.rename(target)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror or error}") from error
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,8 @@
 """The user's own records, kept apart from any model: a signing key, trusted signers, and revocations."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -39,17 +41,19 @@ class TrustStore:
         return key
 
     def trust(self, signer: PublicKey) -> Path:
-        path = self._prepared(self.folder / "signers" / str(signer))
-        path.touch()
+        with _writing(path := self.folder / "signers" / str(signer)):
+            path.touch()
         return path
 
     def trusts(self, signer: str) -> bool:
         return (self.folder / "signers" / signer).is_file()
 
     def record(self, certificate_id: str, kind: Kind, reason: str) -> Path:
-        """The first notice of each kind stays."""
-        if not (path := self._prepared(self._notice_path(certificate_id, kind))).exists():
-            path.write_text(Notice(date=datetime.now(UTC), reason=reason).model_dump_json() + "\n", "utf-8")
+        """The first notice of each kind stays, unless a full disk left it empty."""
+        path, notice = self._notice_path(certificate_id, kind), Notice(date=datetime.now(UTC), reason=reason)
+        with _writing(path):
+            if not (path.exists() and path.stat().st_size):
+                path.write_text(notice.model_dump_json() + "\n", "utf-8")
         return path
 
     def notice(self, certificate_id: str, kind: Kind) -> str | None:
@@ -67,11 +71,11 @@ class TrustStore:
     def _notice_path(self, certificate_id: str, kind: Kind) -> Path:
         return self.folder / "notices" / f"{certificate_id}.{kind}.json"
 
-    def _prepared(self, path: Path) -> Path:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"cannot create {path.parent}: {error.strerror}; set TRINET_TRUST to another folder"
-            ) from error
-        return path
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; TRINET_TRUST chooses the folder") from error
