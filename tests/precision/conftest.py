@@ -54,7 +54,9 @@ def routed(source, tmp_path_factory):
 @pytest.fixture(scope="session")
 def abstaining(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("abstaining")
-    return folder / "out", compile_tiny(source, folder, **routable("abstain"))
+    contract = routable("abstain")
+    contract["escalation"]["min_answered"] = 0.3
+    return folder / "out", compile_tiny(source, folder, **contract)
 
 
 @pytest.fixture

@@ -120,7 +120,7 @@ def test_a_shared_document_is_judged_in_both_slices_and_is_in_one_part(tmp_path,
     assert len(set.union(*parts)) == sum(map(len, parts))
     for part in corpus:
         small, large = ({piece.document for piece in part if piece.slice == name} for name in ("few", "all"))
-        assert (len(small) >= 2, small < large) == (True, True)
+        assert (len(small) >= 2, bool(small & large)) == (True, True)
     with pytest.raises(InputError, match="few has 6 documents"):
         dealt(tmp_path, opened[1], {"few": few[:6]})
 

@@ -75,7 +75,7 @@ def _events(text: str) -> Iterator[yaml.Event]:
     loader = yaml.BaseLoader(text)
     try:
         while loader.check_event():
-            yield loader.get_event()
+            yield loader.get_event()  # type: ignore[no-untyped-call]
     except (ValueError, OverflowError) as error:  # PyYAML hands any \U escape to chr.
         raise _fault(loader.get_mark(), "not valid YAML: an escape names no character") from error
 
