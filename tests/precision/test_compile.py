@@ -294,3 +294,11 @@ def test_a_finished_model_is_kept_if_its_folder_was_taken_meanwhile(capsys, sour
     status, _, err = compile_command(capsys, source, tmp_path)
     assert (status, (tmp_path / "out" / "report.html").read_text()) == (2, "theirs")
     assert command(capsys, "certificate", "check", err.partition("is kept in ")[2].strip())[0] == 0
+
+
+def test_a_link_to_itself_is_not_a_folder(capsys, source, tmp_path):
+    (tmp_path / "out").symlink_to("out")
+    assert compile_command(capsys, source, tmp_path)[::2] == (
+        2,
+        f"trinet: {tmp_path / 'out'} exists, and is never overwritten\n",
+    )

@@ -28,13 +28,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     key = SigningKey.read(args.sign_key) if args.sign_key else None
     tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
-    out = args.out.resolve()
     try:
         compile_model(
-            args.model, args.contract, out, key=key, tokenizer=tokenizer, scheduler=args.scheduler, progress=Stages()
+            args.model,
+            args.contract,
+            args.out,
+            key=key,
+            tokenizer=tokenizer,
+            scheduler=args.scheduler,
+            progress=Stages(),
         )
     except (CheckError, LinkError) as error:
         if args.json:
-            show_standing(out, Standing(Status.UNVERIFIED, [str(error)]), as_json=True)
+            show_standing(args.out, Standing(Status.UNVERIFIED, [str(error)]), as_json=True)
         raise
-    return show_standing(out, check_certificate(out, signer=key.public if key else None), args.json)
+    return show_standing(args.out, check_certificate(args.out, signer=key.public if key else None), args.json)

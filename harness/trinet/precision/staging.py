@@ -1,5 +1,6 @@
 """Writes a compiled model's folder so that it opens only once it is whole."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -18,8 +19,8 @@ def staged(out: Path) -> Iterator[Path]:
 
     An empty `out` is filled, not replaced: it may be a mount point or a shell's folder, or have a mode of its own.
     """
-    target, suffix = out.resolve(), PARTIAL + secrets.token_hex(4)
-    if target.exists() and not _is_empty(target):
+    target, suffix = Path(os.path.realpath(out)), PARTIAL + secrets.token_hex(4)
+    if os.path.lexists(target) and not _is_empty(target):
         raise InputError(f"{out} exists, and is never overwritten")
     folder = target / suffix if target.exists() else target.with_name(target.name + suffix)
     try:
