@@ -159,3 +159,19 @@ def test_only_the_documents_that_are_needed_are_tokenised(tmp_path, opened, monk
     monkeypatch.setattr(tokenizer, "encode", lambda text: encoded.append(text) or encode(text))
     dealt(tmp_path, opened[1], {"a": long_documents(500)})
     assert len(encoded) < 120
+
+
+def test_accents_from_another_system_make_no_new_document(tmp_path):
+    (path := tmp_path / "a").write_text("caf\xe9\ncafe\u0301\n", "utf-8")
+    assert len(read_documents([path], "line")) == 1
+
+
+def test_the_limits_are_on_a_document_and_a_slice_but_not_on_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("trinet.precision.documents.LONGEST_TEXT", 4)
+    monkeypatch.setattr("trinet.precision.documents.LARGEST_SLICE", 10)
+    (path := tmp_path / "a").write_text("abcd\nefgh\n")
+    assert len(read_documents([path], "line")) == 2
+    with pytest.raises(InputError, match="a file is longer than the limit of 4"):
+        read_documents([path], "file")
+    with pytest.raises(InputError, match="pass the limit of 10"):
+        read_documents([path, path], "line")

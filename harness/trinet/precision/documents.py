@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -32,13 +33,16 @@ def find_files(patterns: Iterable[str], folder: Path) -> list[Path]:
 
 
 def read_documents(paths: Iterable[Path], unit: Unit) -> Documents:
-    """Documents that differ only in white space count as one."""
+    """Documents that differ only in white space, or in how accents are encoded, count as one."""
     documents, size = {}, 0
     for path in paths:
-        text = read_text(path, LONGEST_TEXT)
+        # Reading reserves room for its limit, which a small file should not pay for.
+        text = read_text(path, LARGEST_SLICE if path.is_file() and path.stat().st_size > LONGEST_TEXT else LONGEST_TEXT)
         if (size := size + len(text)) > LARGEST_SLICE:
             raise InputError(f"with {path}, the texts pass the limit of {LARGEST_SLICE:,} characters")
         for part in [text] if unit == "file" else re.split(SEPARATORS[unit], text):
-            if words := part.split():
+            if len(part) > LONGEST_TEXT:
+                raise InputError(f"{path}: a {unit} is longer than the limit of {LONGEST_TEXT:,} characters a document")
+            if words := unicodedata.normalize("NFC", part).split():
                 documents[hashlib.sha256(" ".join(words).encode()).hexdigest()] = part.strip("\n")
     return dict(sorted(documents.items()))
