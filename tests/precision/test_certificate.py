@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from trinet.audit.signing import SigningKey
@@ -330,3 +331,8 @@ def test_a_revocation_that_a_full_disk_cut_short_counts_and_can_be_made_again(ca
     assert (status, ".revoked.json: No space left" in err, check_certificate(copy).status) == (2, True, Status.REVOKED)
     command(capsys, "certificate", "revoke", copy, "--reason", "stolen key")
     assert str(check_certificate(copy)).endswith("stolen key")
+
+
+def test_it_says_how_rare_a_kind_of_document_could_go_unseen(certified):
+    documents = certified[1].evidence.levels[-1].results[0].documents
+    assert f"up to {stats.beta.ppf(0.95, 1, documents):.1%} of a slice" in " ".join(certified[1].limitations)

@@ -26,6 +26,8 @@ from trinet.precision.verification import STRUCTURAL_FILES, file_bits
 LIMITATIONS = [
     "It compares with the float model, and says nothing of whether that model is right or safe.",
     "The bounds are for text drawn like the named slices, whose documents are taken to be independent.",
+    "The bounds are large-sample ones. Where a few documents hold most of a loss, they miss more often than stated.",
+    "The metrics are of plain text and unscaled logits. Only protected answers go through the chat template.",
     "Each position was judged after the text's own tokens. Two generated texts can still part ways.",
     "The worst input is the worst that was found, not the worst that exists.",
     "The integers were computed on a CPU. No board took part.",
@@ -65,7 +67,7 @@ def issue(
         evidence=evidence,
         bits=bits,
         profiles=profiles,
-        limitations=LIMITATIONS,
+        limitations=[*_reach(contract, evidence), *LIMITATIONS],
     )
     # The certificate counts its own bits, and writing the count can lengthen it.
     while True:
@@ -74,3 +76,13 @@ def issue(
             (folder / CERTIFICATE).write_bytes(encoded)
             return certificate
         certificate = certificate.model_copy(update={"bits": bits.model_copy(update={"assurance": assurance})})
+
+
+def _reach(contract: Contract, evidence: Evidence) -> list[str]:
+    """What the acceptance text was too short, or too little, to show."""
+    documents = min(result.documents for result in evidence.levels[-1].results if result.documents)
+    unseen = 1 - (1 - contract.confidence) ** (1 / documents)
+    return [
+        f"No text longer than {evidence.longest_piece:,} tokens was tested, so none is covered.",
+        f"A kind of document that is up to {unseen:.1%} of a slice may be missing from the {documents:,} tested.",
+    ]
