@@ -1,6 +1,6 @@
 """Turns a float model and its curvature into an integer network with any allocation of planes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from trinet.inference.parallel import map_in_order
 from trinet.model.quantise import to_norm
 from trinet.model.types import Layer, Linear, Network
+from trinet.precision.progress import Step, unseen
 from trinet.precision.reference import Key, Reference
 from trinet.precision.rounding import Roundable
 from trinet.precision.sensitivity import Curvature
@@ -34,7 +35,7 @@ class Encoder:
         model: Reference,
         curvatures: dict[Key, Curvature],
         template: Network,
-        progress: Callable[[int, int], None] = lambda done, total: None,
+        progress: Step = unseen,
     ) -> None:
         """`template` gives everything but the layers. `curvatures` is emptied, so that it is never held twice."""
         factors = _balance(model, curvatures)
@@ -56,9 +57,7 @@ class Encoder:
                 self.matrices.append(matrix)
                 progress(len(self.matrices), len(keys))
 
-    def network(
-        self, planes: Sequence[int], progress: Callable[[int, int], None] = lambda done, total: None
-    ) -> Network:
+    def network(self, planes: Sequence[int], progress: Step = unseen) -> Network:
         """Only matrices that have not had this many planes before are rounded."""
         missing = [choice for choice in enumerate(planes) if choice not in self._rounded]
         for done, (index, count) in enumerate(missing, 1):

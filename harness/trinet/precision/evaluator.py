@@ -9,6 +9,7 @@ from trinet.errors import InputError, LinkError, TrinetError
 from trinet.inference.parallel import map_in_order
 from trinet.model.types import Network
 from trinet.precision.corpus import Piece
+from trinet.precision.progress import Step, unseen
 from trinet.precision.readings import Comparer, Reading, arithmetic
 from trinet.precision.reference import Reference, Singles
 
@@ -37,7 +38,7 @@ class Evaluator:
         self,
         candidate: Network | Reference,
         pieces: Sequence[Piece],
-        progress: Callable[[int, int], None] = lambda done, total: None,
+        progress: Step = unseen,
     ) -> list[Reading]:
         new = list(dict.fromkeys(piece.tokens[:-1] for piece in pieces if piece.tokens[:-1] not in self._states))
         self._states.update(zip(new, map_in_order(self.reference.states, new, parallel=True), strict=True))

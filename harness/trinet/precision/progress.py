@@ -9,5 +9,9 @@ Progress = Callable[[str, str], AbstractContextManager[Step]]
 """Given a stage's name and the unit that it counts in, and held open while the stage runs."""
 
 
+def unseen(done: int, total: int) -> None:
+    """A step that shows nothing."""
+
+
 def silently(stage: str, unit: str) -> AbstractContextManager[Step]:
-    return nullcontext(lambda done, total: None)
+    return nullcontext(unseen)

@@ -4,7 +4,7 @@ An error E in a matrix adds about `trace(outputs @ E @ inputs @ E.T) / 2` to the
 Kronecker approximation of the matrix's Fisher information, which one backward pass gives for all matrices at once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg.blas import ssyrk
 
 from trinet.inference.parallel import map_in_order
+from trinet.precision.progress import Step, unseen
 from trinet.precision.reference import Key, Reference, Singles, Taps, Tokens, softmax
 
 BATCH_TOKENS = 256
@@ -22,9 +23,7 @@ class Curvature(NamedTuple):
     outputs: Singles
 
 
-def measure_curvature(
-    model: Reference, sequences: Sequence[Tokens], progress: Callable[[int, int], None] = lambda done, total: None
-) -> dict[Key, Curvature]:
+def measure_curvature(model: Reference, sequences: Sequence[Tokens], progress: Step = unseen) -> dict[Key, Curvature]:
     def tap(numbered: tuple[int, list[Tokens]]) -> Taps:
         random = np.random.default_rng(numbered[0])
 
