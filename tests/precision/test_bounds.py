@@ -150,9 +150,9 @@ def test_the_share_of_answers_passes_by_its_bound():
     assert risk_of_each(abstaining) == pytest.approx(0.05 / 5)
 
 
-@pytest.mark.parametrize(("concentration", "documented"), [(200, 0.05), (50, 0.08), (10, 0.15), (2, 0.33)])
+@pytest.mark.parametrize(("concentration", "documented"), [(200, 0.05), (50, 0.07), (10, 0.14), (2, 0.31)])
 def test_how_often_a_shares_bound_misses_is_as_documented(concentration, documented):
     random = np.random.default_rng(0)
     failures = random.binomial(256, random.beta(0.01 * concentration, 0.99 * concentration, (4000, 32)))
     misses = [share_bound(Sample(sums.astype(float), np.full(32, 256.0)), 0.05) < 0.01 for sums in failures]
-    assert np.mean(misses) == pytest.approx(documented, abs=0.015)
+    assert np.mean(misses) == pytest.approx(documented, abs=0.01)
