@@ -1,13 +1,16 @@
+import errno
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
-from precision_support import command, float_model, lines, write_contract
+from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from trinet.audit.signing import SigningKey
 from trinet.model.load import load_model
 from trinet.model.tokenizer import JsonTokenizer
@@ -282,3 +285,54 @@ def test_the_page_plots_each_clause_at_each_level_and_keeps_names_as_text(certif
     assert (tags.count("svg"), tags.count("circle")) == (6, 18)
     assert not {"script", "img"} & set(tags)
     assert (certified[0] / "report.html").read_text("utf-8") == render_report(certified[1])
+
+
+def test_it_covers_no_longer_a_text_than_was_tested(source, tmp_path):
+    longest = compile_tiny(source, tmp_path, system={"context": 128}, escalation={"levels": 1}).covered_tokens
+    model = load_model(folder := tmp_path / "out")
+    assert 24 <= longest <= max(len(model.tokenizer.encode(line)) for line in lines("words", 120).splitlines())
+    assert f"CERTIFIED: contract tiny, on words, up to {longest} " in str(
+        check_certificate(folder, Use(model, longest))
+    )
+    assert_unverified(folder, f"covers {longest} tokens, not", use=Use(model, longest + 1))
+
+
+def test_a_clock_that_is_before_the_date_of_issue(copy):
+    sign_again(copy, issued=datetime.now(UTC) + timedelta(hours=12))
+    assert check_certificate(copy).status == Status.CERTIFIED
+    sign_again(copy, issued=datetime.now(UTC) + timedelta(2))
+    assert_unverified(copy, "this machine's date is")
+
+
+def test_text_like_a_slice_that_is_not_covered_is_drift(capsys, source, tmp_path):
+    marks = {"files": ["marks.txt"], "document": "line", "required": False, "protect": {"mean_kl": {"max": 1e-4}}}
+    compile_tiny(source, tmp_path, domain=CONTRACT["domain"] | {"marks": marks}, escalation={"levels": 1})
+    (tmp_path / "new.txt").write_text(lines("marks", 30, seed=9))
+    status, out, _ = command(capsys, "certificate", "drift", tmp_path / "out", tmp_path / "new.txt")
+    assert (status, "contract tiny, on words, up to" in out) == (1, True)
+
+
+def test_drift_shows_a_status_that_no_longer_holds(capsys, copy, tmp_path):
+    (tmp_path / "new.txt").write_text(lines("words", 30, seed=9))
+    command(capsys, "certificate", "revoke", copy)
+    drift = "certificate", "drift", copy, tmp_path / "new.txt"
+    assert "precision REVOKED" in command(capsys, *drift)[1]
+    assert json.loads(command(capsys, *drift, "--json")[1])["certificate"]["status"] == "REVOKED"
+
+
+def test_a_revocation_that_a_full_disk_cut_short_counts_and_can_be_made_again(capsys, copy, monkeypatch):
+    def full(path, *_):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_text", full)
+        status, _, err = command(capsys, "certificate", "revoke", copy)
+    assert (status, ".revoked.json: No space left" in err, check_certificate(copy).status) == (2, True, Status.REVOKED)
+    command(capsys, "certificate", "revoke", copy, "--reason", "stolen key")
+    assert str(check_certificate(copy)).endswith("stolen key")
+
+
+def test_it_says_how_rare_a_kind_of_document_could_go_unseen(certified):
+    documents = certified[1].evidence.levels[-1].results[0].documents
+    assert f"up to {stats.beta.ppf(0.95, 1, documents):.1%} of a slice" in " ".join(certified[1].limitations)

@@ -18,6 +18,8 @@ class Result(Record):
     documents: int | None = None
     """None where nothing was sampled."""
     tokens: int | None = None
+    largest_document: int | None = None
+    """In tokens."""
 
     @classmethod
     def exact(cls, metric: str, value: float, limit: float) -> "Result":
@@ -90,6 +92,8 @@ class Evidence(Record):
     limits: list[Result]
     """The budget, and the limit on the worst input."""
     tokens_compared: int
+    longest_piece: int | None = None
+    """In tokens, of the required slices' acceptance text. Where it is not recorded, the contract's context stands."""
 
     @property
     def clauses(self) -> list[Result]:
