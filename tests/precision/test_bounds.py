@@ -43,9 +43,10 @@ def test_a_long_upper_tail_widens_the_bound_and_a_lower_one_never_narrows_it(sig
 
 
 @pytest.mark.parametrize("failures", [0, 3, 200])
-def test_independent_tokens_get_clopper_and_pearsons_bound(failures):
+def test_independent_tokens_get_clopper_and_pearsons_bound_with_one_failure_more(failures):
     sample = Sample((np.arange(200) < failures).astype(float), np.ones(200))
-    expected = stats.binomtest(failures, 200, alternative="less").proportion_ci(0.99).high
+    more = int(failures > 0)
+    expected = stats.binomtest(failures + more, 200 + more, alternative="less").proportion_ci(0.99).high
     assert share_bound(sample, 0.01) == pytest.approx(expected, rel=0.01)
 
 
@@ -150,7 +151,7 @@ def test_the_share_of_answers_passes_by_its_bound():
     assert risk_of_each(abstaining) == pytest.approx(0.05 / 5)
 
 
-@pytest.mark.parametrize(("concentration", "documented"), [(200, 0.05), (50, 0.07), (10, 0.14), (2, 0.31)])
+@pytest.mark.parametrize(("concentration", "documented"), [(200, 0.01), (50, 0.03), (10, 0.09), (2, 0.27)])
 def test_how_often_a_shares_bound_misses_is_as_documented(concentration, documented):
     random = np.random.default_rng(0)
     failures = random.binomial(256, random.beta(0.01 * concentration, 0.99 * concentration, (4000, 32)))

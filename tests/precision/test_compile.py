@@ -249,7 +249,7 @@ def test_a_missing_dask_is_named(capsys, source, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     status, _, err = compile_command(capsys, source, tmp_path, "--scheduler", "tcp://127.0.0.1:1")
     assert status == 2
-    assert "pip install '.[dask]'" in err
+    assert "pip install distributed" in err
 
 
 @pytest.mark.parametrize(

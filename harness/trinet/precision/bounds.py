@@ -48,7 +48,14 @@ def mean_bound(sample: Sample, risk: float) -> float:
 
 
 def share_bound(sample: Sample, risk: float) -> float:
-    """Korn and Graubard's: Clopper and Pearson's bound, on as many independent tokens as would vary this much."""
+    """Failures cluster, and a sample tends to miss the worst documents, so its own worst one may count twice."""
+    worst = np.argmax(sample.sums - sample.mean * sample.counts)
+    repeated = Sample(*(np.append(column, column[worst]) for column in sample))
+    return max(_korn_graubard(sample, risk), _korn_graubard(repeated, risk))
+
+
+def _korn_graubard(sample: Sample, risk: float) -> float:
+    """Clopper and Pearson's bound, on as many independent tokens as would vary this much."""
     (share, error), tokens = _mean_and_error(*sample), sample.counts.sum()
     if share == 1:
         return 1.0
