@@ -4,7 +4,7 @@ BIN := .venv/bin
 BIT ?= build/trinet-resident.bit
 PYTEST := $(BIN)/pytest -q -n 2
 
-.PHONY: run test sim faults lint slow bench soak bitstream flash reports simulators clean
+.PHONY: run test sim faults lint slow mutants bench soak bitstream flash reports simulators clean
 
 run: .venv/.base
 	$(BIN)/trinet-run --matrices all $(ARGS)
@@ -29,12 +29,16 @@ slow: .venv/.slow .venv/.conda simulators
 	test -d /usr/share/gocode/src/golang.org/x/mod || scripts/need golang-golang-x-mod-dev
 	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) tests/slow
 
+mutants: .venv/.dev simulators
+	for group in host auditor certificate blocks nodes; do $(BIN)/python tests/mutation/run.py $$group || exit; done
+
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/link_times.py
 	$(BIN)/python benchmarks/fleet.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/audit.py
+	$(BIN)/python benchmarks/compile_sizes.py
 
 soak: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/soak.py $(ARGS)

@@ -19,10 +19,12 @@ from trinet.link.nonces import Nonces
 from trinet.virtual.link import VirtualLink
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.v1 import REQUEST_SIZE
 from trinet_sim.port import simulated_node
 
 KEYS = {DEFAULT_NODE_ID: os.urandom(16)}
 REPEATS = 5
+IDLE_JOBS = 1000
 # The peer's share of the yardstick, as its harness and RTL were measured. Its RTL ran at 8 clocks a bit.
 PEER = {"pack and verify": 61, "whole run": 114, "icarus": 14_200, "verilator": 547}
 
@@ -99,7 +101,16 @@ def simulated(engine: str, clocks_a_bit: int, plan: Plan) -> Callable[[], int]:
     return work
 
 
+def idle_icarus() -> int:
+    """A job's worth of clocks at 2 a bit, with nothing on the line: the least that a job could cost."""
+    with closing(simulated_node("icarus", DEFAULT_NODE_ID, False)) as link:
+        link.simulator.run(IDLE_JOBS * REQUEST_SIZE * 10 * 2)
+    return IDLE_JOBS
+
+
 def main() -> None:
+    # An installed package has its bytecode, and a checkout gets it from a first run.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # First, because a child's peak counts this process's size at the time of the fork.
     memory = [f"{command('--vectors', str(vectors))[1]} MB at {vectors} vectors" for vectors in (2, 20)]
     print(f"{'yardstick':<36}{statistics.median(rate(yardstick) for _ in range(REPEATS)):>11,.0f}/s")
@@ -110,6 +121,7 @@ def main() -> None:
         for clocks_a_bit in 2, 8:
             name = f"{engine}, {clocks_a_bit} clocks a bit"
             compare(name, engine, 2, simulated(engine, clocks_a_bit, plan), repeats=3)
+    compare("icarus, 2 clocks a bit, idle", "icarus", 2, idle_icarus, repeats=3)
 
 
 MODEL = load_model()

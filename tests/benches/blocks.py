@@ -7,7 +7,8 @@ from cocotb.triggers import Timer
 from cocotbext.uart import UartSink, UartSource
 from siphash24 import siphash24
 
-from benches.common import dot, give, pair_trits, pulse, put, reset, start, take, wait
+from benches.common import dot, give, pair_trits, pulse, put, reset, start, take, wait, watch
+from trinet_rtl.request_queue import SLOT
 
 test = cocotb.test(timeout_time=2, timeout_unit="ms")
 # The reference implementation's first vectors, and the example in the SipHash paper: key 00..0f, message 00 01 02 ...
@@ -28,19 +29,6 @@ PUBLISHED = {
 def baud(bit_ns):
     """cocotbext-uart rounds a bit down to whole nanoseconds."""
     return 1e9 / (bit_ns + 0.01)
-
-
-def watch(dut, strobe, value=None):
-    seen = []
-
-    async def run():
-        while True:
-            await dut.clk.rising_edge
-            if strobe.value:
-                seen.append(1 if value is None else int(value.value))
-
-    cocotb.start_soon(run())
-    return seen
 
 
 @test
@@ -94,7 +82,9 @@ async def transmitter_waits_for_cts(dut):
 async def tag_of(dut, key, message):
     dut.key.value = int.from_bytes(key, "little")
     await wait(dut, 2)
-    await give(dut, "message", message)
+    await give(dut, "message", message[:3])
+    await wait(dut, 2)
+    await give(dut, "message", message[3:])
     dut.finish.value = 1
     tag = await take(dut, "tag", 1)
     dut.finish.value = 0
@@ -128,6 +118,9 @@ async def chunk_dot_sums_masked_planes(dut):
             await put(dut, dut.put_operand, x)
             assert dut.result__payload.value.to_signed() == dot(pair_trits(w), pair_trits(x)) * (mask >> plane & 1)
             await pulse(dut, dut.result__ready)
+    await put(dut, dut.put_weights, words[0])
+    await put(dut, dut.put_operand, words[0])
+    assert dut.result__payload.value == 32, "with no mask, the first plane counts"
 
 
 @test
@@ -161,7 +154,10 @@ async def key_store_is_written_once_until_a_reset(dut):
 async def arrive(dut, data):
     for byte in data:
         dut.bytes__payload.value = byte
-        await pulse(dut, dut.bytes__valid, rest=3)
+        await pulse(dut, dut.bytes__valid, rest=1)
+        # The receiver shifts the next byte through its output.
+        dut.bytes__payload.value = 0x55
+        await wait(dut, 2)
 
 
 def tagged(length):
@@ -177,11 +173,15 @@ async def parser_frames_both_versions(dut):
         tagged(0),
         b"\x10" + random.randbytes(21),
         tagged(1024),
+        tagged(6),
         b"\xaa" * 22,
         b"\x40" * 22,
     ]
-    await arrive(dut, b"".join(b"\x55AT\r\xaa\xaa\x55" + frame for frame in frames))
-    assert (bytes(kept), lengths, dut.idle.value) == (b"".join(frames), [0, 0, 0, 1024, 0, 0], 1)
+    await arrive(dut, b"".join(b"\x55AT\x55\r\xaa\xaa\x55" + frame for frame in frames))
+    assert (bytes(kept), lengths, dut.idle.value) == (b"".join(frames), [0, 0, 0, 1024, 6, 0, 0], 1)
+    for byte in b"\xaa\x55":
+        await arrive(dut, [byte])
+        assert not dut.idle.value
 
 
 @test
@@ -219,3 +219,13 @@ async def request_queue_keeps_order_round_the_ring_and_warns_before_it_is_full(d
         await pulse(dut, dut.writing__commit)
     assert warned
     assert len(held) < 40
+
+
+@test
+async def request_queue_keeps_its_margins(dut):
+    await start(dut, writing__length=2047)
+    await pulse(dut, dut.writing__commit)
+    for free, crowded, full in (257, 0, 0), (256, 1, 0), (33, 1, 0), (32, 1, 1):
+        dut.writing__offset.value = 4096 - (SLOT + 2047) - free
+        await wait(dut, 3)
+        assert (dut.crowded.value, dut.writing__full.value) == (crowded, full)

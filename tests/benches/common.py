@@ -44,6 +44,19 @@ async def put(dut, strobe, data, value=1):
         await pulse(dut, strobe, value)
 
 
+def watch(dut, strobe, value=None):
+    seen = []
+
+    async def run():
+        while True:
+            await dut.clk.rising_edge
+            if strobe.value:
+                seen.append(1 if value is None else int(value.value))
+
+    cocotb.start_soon(run())
+    return seen
+
+
 async def give(dut, stream, data):
     for byte in data:
         dut[f"{stream}__payload"].value, dut[f"{stream}__valid"].value = byte, 1

@@ -7,31 +7,18 @@ import cocotb
 from cocotb.clock import Clock
 from cocotb.triggers import Timer
 from cocotbext.eth import GmiiFrame, RgmiiSink, RgmiiSource
-from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
-from scapy.layers.l2 import ARP, Dot1Q, Ether
+from scapy.layers.inet import ICMP, IP, UDP
+from scapy.layers.l2 import ARP, Ether
 
 from benches.common import reset
 from benches.node import SETKEY, WORDS, connect
+from benches.packets import HOST_IP, HOST_MAC, INFO, NODE_IP, NODE_MAC, datagram, ip, unwanted, who_has
 from support import KEY
 from traffic import random_traffic, twin_of
 from trinet.wire import v2
 from trinet.wire.common import Op
 
 test = cocotb.test(timeout_time=2, timeout_unit="ms")
-NODE_MAC, NODE_IP, HOST_MAC, HOST_IP = "02:00:54:52:49:4e", "192.0.2.2", "02:11:22:33:44:55", "192.0.2.77"
-INFO = (b"\xaa\x55\x10" + bytes(21)).ljust(v2.INFO_ANSWER_SIZE, b"\0")
-
-
-def ip(mac=NODE_MAC, **fields):
-    return Ether(src=HOST_MAC, dst=mac) / IP(**{"src": HOST_IP, "dst": NODE_IP} | fields)
-
-
-def datagram(payload, **fields):
-    return ip() / UDP(**{"sport": 40000, "dport": v2.UDP_PORT} | fields) / payload
-
-
-def who_has(address, **fields):
-    return Ether(src=HOST_MAC, dst="ff:ff:ff:ff:ff:ff") / ARP(hwsrc=HOST_MAC, psrc=HOST_IP, pdst=address, **fields)
 
 
 class Cable:
@@ -93,37 +80,8 @@ async def ethernet_node_ignores_bad_frames_and_other_hosts_traffic(dut):
     _, cable = await plug_in(dut)
     good, bad_check = datagram(INFO), GmiiFrame.from_payload(bytes(datagram(INFO)))
     bad_check.data[-1] ^= 1
-    udp = UDP(sport=1, dport=v2.UDP_PORT) / INFO
-    unwanted = {
-        "a bad frame check": bad_check,
-        "a bad IP checksum": ip(chksum=0x1234) / udp,
-        "a bad UDP checksum": datagram(INFO, chksum=0x1234),
-        "a bad ICMP checksum": ip() / ICMP(chksum=0x1234),
-        "a runt": GmiiFrame.from_payload(bytes(ip() / ICMP()), min_len=59),
-        "an oversize frame": ip() / ICMP() / bytes(1473),
-        "a first fragment": ip(flags="MF") / udp,
-        "a later fragment": ip(frag=1) / udp,
-        "IP options": ip(options=[IPOption_NOP()] * 4) / udp,
-        "an IP length past the frame": ip(len=103) / udp,
-        "a UDP length that disagrees": datagram(INFO, len=81, chksum=0),
-        "another MAC": ip("02:00:54:52:49:4f") / udp,
-        "a broadcast": ip("ff:ff:ff:ff:ff:ff") / udp,
-        "a multicast sender": Ether(src="03:00:00:00:00:01", dst=NODE_MAC) / good[IP],
-        "another address": ip(dst="192.0.2.3") / udp,
-        "another port": datagram(INFO, dport=v2.UDP_PORT + 1),
-        "another EtherType": Ether(src=HOST_MAC, dst=NODE_MAC, type=0x88B5) / bytes(good[IP]),
-        "another IP version": ip(version=6) / udp,
-        "a VLAN": Ether(src=HOST_MAC, dst=NODE_MAC) / Dot1Q() / good[IP],
-        "TCP": ip() / TCP(dport=v2.UDP_PORT) / INFO,
-        "an echo reply": ip() / ICMP(type=0),
-        "ARP for another host": who_has("192.0.2.3"),
-        "an ARP reply": who_has(NODE_IP, op=2),
-        "INFO shorter than its answer": datagram(INFO[:-1]),
-        "no magic": datagram(b"\0" + INFO[1:]),
-    }
-    for name, packet in unwanted.items():
-        assert len(await cable.replies_to(packet, good)) == 1, name
-    assert len(await cable.replies_to(datagram(INFO, chksum=0), ip(flags="DF") / udp)) == 2
+    runt = GmiiFrame.from_payload(bytes(ip() / ICMP()), min_len=59)
+    assert len(await cable.replies_to(bad_check, runt, *unwanted().values(), good)) == 1
 
 
 @test

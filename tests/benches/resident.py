@@ -1,5 +1,6 @@
 """The blocks of version 2. Each test is named for its block, and runs on that block alone."""
 
+import itertools
 import random
 
 import cocotb
@@ -13,8 +14,7 @@ test = cocotb.test(timeout_time=2, timeout_unit="ms")
 WORDS = 5 * 2048
 
 
-@test
-async def weight_memory_reads_a_word_a_clock_from_every_bank_and_zero_past_the_end(dut):
+async def write_and_read_back(dut):
     await start(dut, enable=1, write=1)
     addresses = [bank * 2048 + offset for bank in (0, 1, 2, 3, 4, 5, 16, 64, 256) for offset in (0, 1, 2047)]
     written = {address: random.getrandbits(32) for address in addresses}
@@ -28,6 +28,16 @@ async def weight_memory_reads_a_word_a_clock_from_every_bank_and_zero_past_the_e
         dut.address.value = address
         await wait(dut)
     assert read[weight_memory.LATENCY :] == [written[address] * (address < WORDS) for address in addresses]
+
+
+@test
+async def weight_memory_reads_a_word_a_clock_from_every_bank_and_zero_past_the_end(dut):
+    await write_and_read_back(dut)
+
+
+@test
+async def weight_array_does_the_same(dut):
+    await write_and_read_back(dut)
 
 
 @test
@@ -57,10 +67,8 @@ async def begin(dut, operation, **fields):
 async def row_engine_multiplies_and_reads_back_across_banks_however_slowly_it_is_drained(dut):
     await start(dut)
     weights, vector = random.randbytes(4 * 36), random.randbytes(24 * 3)
-    for operation, address, data in ("load", 2030, weights), ("vector", 0, vector):
-        await begin(dut, operation, address=address)
-        await put(dut, dut.put, data)
-        await wait(dut, 4)
+    await write(dut, "load", 2030, weights)
+    await write(dut, "vector", 0, vector)
     words = [[five_trits(vector[at + 4 * plane :][:4]) for plane in range(6)] for at in range(0, 72, 24)]
     x = [sum(3**plane * word[plane][index] for plane in range(6)) for word in words for index in range(20)]
     for size, rows, width, stall in (3, 12, 3, 3), (1, 36, 2, 40), (2, 1, 1, 3):
@@ -73,6 +81,51 @@ async def row_engine_multiplies_and_reads_back_across_banks_however_slowly_it_is
         assert await take(dut, "results", 1) == due[-1:]
     await begin(dut, "digest", address=2029, words=38)
     assert await take(dut, "results", 4 * 38) == bytes(4) + weights + bytes(4)
+
+
+async def write(dut, operation, address, data):
+    await begin(dut, operation, address=address)
+    await put(dut, dut.put, data)
+    await wait(dut, 4)
+
+
+async def drain(dut, count):
+    """Each result byte, with its clock and whether it was called the last."""
+    dut.results__ready.value, seen = 1, []
+    for clock in itertools.count():
+        if dut.results__valid.value:
+            seen.append((int(dut.results__payload.value), clock, int(dut.results_last.value)))
+        await wait(dut)
+        if len(seen) == count:
+            dut.results__ready.value = 0
+            return map(list, zip(*seen, strict=True))
+
+
+@test
+async def row_engine_writes_only_whole_words_and_only_where_it_is_told(dut):
+    await start(dut)
+    first_trit = b"\1\0\0\0"
+    await write(dut, "vector", 0, (first_trit + bytes(20)) * 3)
+    await write(dut, "vector", 1, bytes(4) + first_trit + bytes(16) + b"\2" * 5)
+    await write(dut, "vector", 1023, b"\2" * 48)
+    await write(dut, "load", 0, first_trit * 3)
+    await begin(dut, "digest", address=0, words=1)
+    assert await take(dut, "results", 4) == first_trit
+    await begin(dut, "multiply", address=0, words=3, rows=1, width=1)
+    assert await take(dut, "results", 1) == bytes([1 + 3 + 1])
+
+
+@test
+async def row_engine_reads_a_word_a_clock_and_marks_only_its_last_byte(dut):
+    await start(dut)
+    for words in 2, 30:
+        await begin(dut, "multiply", address=0, words=words, rows=3, width=2)
+        _, clocks, lasts = await drain(dut, 6)
+        assert lasts == [0, 0, 0, 0, 0, 1]
+    assert clocks[4] - clocks[0] == 2 * 30
+    await begin(dut, "digest", address=0, words=9)
+    *_, lasts = await drain(dut, 36)
+    assert lasts == [0] * 35 + [1]
 
 
 async def present(dut, header, claimed=b"12345678", computed=b"12345678"):
@@ -95,6 +148,20 @@ async def admission_wants_a_key_the_whole_tag_and_a_rising_nonce(dut):
     assert (dut.weights_stamp.value.to_bytes(byteorder="little"), dut.vector_stamp.value) == (b"12345678", 0)
     for nonce, fresh in (1 << 40, False), ((1 << 40) - 1, False), ((1 << 40) + 1, True), (1 << 63, True):
         assert await present(dut, header._replace(nonce=nonce)) == fresh
+
+
+@test
+async def admission_stamps_every_write_and_takes_its_epoch_from_setkey_and_the_clock(dut):
+    await start(dut)
+    await put(dut, dut.put, b"abcd", 1 << Target.EPOCH)
+    for tag in b"\3" * 8, b"\5" * 8:
+        await present(dut, v2.Header(0x12, 1), tag, tag)
+        await pulse(dut, dut.put, 1 << Target.START)
+    assert dut.vector_stamp.value.to_bytes(byteorder="little") == b"\6" * 8
+    epoch = dut.epoch.value.to_bytes(byteorder="little")
+    await put(dut, dut.put, b"abcd", 1 << Target.EPOCH)
+    later = dut.epoch.value.to_bytes(byteorder="little")
+    assert (epoch[:4], later[:4], epoch == later) == (b"abcd", b"abcd", False)
 
 
 @test
@@ -143,6 +210,38 @@ async def arbiter_releases_only_the_line_that_it_served_and_serves_no_request_tw
     dut.network_requests__waiting.value = 0
     await wait(dut, 5)
     assert not dut.core_requests__waiting.value
+
+
+@test
+async def arbiter_waits_for_the_line_in_hand_and_stays_with_it_while_the_other_is_quiet(dut):
+    await start(dut)
+    for line, other in ("network_", ""), ("", "network_"):
+        dut[f"{line}requests__waiting"].value = 1
+        await wait(dut, 2)
+        for _ in range(2):
+            assert dut.core_requests__waiting.value
+            for ready in 0, 1:
+                dut[f"{line}answers__ready"].value, dut[f"{other}answers__ready"].value = ready, not ready
+                await wait(dut)
+                assert (dut.core_answers__ready.value, dut[f"{line}requests__release"].value) == (ready, 0)
+            await pulse(dut, dut.core_requests__release, rest=3)
+        dut[f"{line}requests__waiting"].value = 0
+        await wait(dut, 2)
+        assert dut.core_requests__waiting.value
+        await pulse(dut, dut.core_requests__release)
+        for _ in range(4):
+            await wait(dut)
+            assert (dut.core_requests__waiting.value, dut.core_requests__untrusted.value) == (0, bool(line))
+
+
+@test
+async def arbiter_does_not_skip_a_line_whose_turn_it_is(dut):
+    await start(dut)
+    dut.requests__waiting.value = dut.network_requests__waiting.value = 1
+    for network in 0, 1, 0:
+        await wait(dut, 3)
+        assert (dut.core_requests__waiting.value, dut.core_requests__untrusted.value) == (1, network)
+        await pulse(dut, dut.core_requests__release, rest=1)
 
 
 @test

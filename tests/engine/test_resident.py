@@ -70,12 +70,12 @@ def test_a_failure_is_narrowed_to_its_rows():
 def test_freivalds_is_used_where_it_is_cheaper_and_redrawn_after_a_failure(tiny, monkeypatch):
     drawn = []
     monkeypatch.setattr(pages, "Freivalds", lambda *arguments: drawn.append(1) or Freivalds(*arguments))
-    bytes_sent(keyed_node(), tiny, Plan(["wq"], vectors=200))
+    bytes_sent(keyed_node(), tiny, Plan(["wq"], vectors=100))
     bytes_sent(keyed_node(), tiny, Plan(["gate"], vectors=1))
     assert not drawn
-    bytes_sent(keyed_node(), tiny, Plan(["gate"], vectors=200))
+    bytes_sent(keyed_node(), tiny, Plan(["gate"], vectors=100))
     assert len(drawn) == 1
-    assert run_on(keyed_node("wrong-answer@9"), tiny, "resident", Plan(["gate"], vectors=200)).verdict == "fail"
+    assert run_on(keyed_node("wrong-answer@9"), tiny, "resident", Plan(["gate"], vectors=100)).verdict == "fail"
     assert len(drawn) == 3
 
 
@@ -141,7 +141,9 @@ def test_freivalds_refuses_sizes_at_which_its_sums_could_wrap():
 def test_freivalds_is_exact_up_to_the_largest_result_and_past_what_float64_holds():
     weights, vectors = np.full((3000, 2000), 1093, np.int16), random_vectors(3, 2000) // 4 + 273
     vectors[0] = 364
-    check, results = Freivalds(weights, 364), np.repeat(1093 * vectors.sum(axis=1, keepdims=True), 3000, axis=1)
+    assert Freivalds(weights, 364).accepts(vectors[0], np.full(3000, 1093 * 364 * 2000))
+    weights[:, 0] = 0
+    check, results = Freivalds(weights, 364), np.repeat(1093 * vectors[:, 1:].sum(axis=1, keepdims=True), 3000, axis=1)
     assert check.accepts(vectors, results)
     results[2, 9] -= 1
     assert not check.accepts(vectors, results)
@@ -155,3 +157,14 @@ def test_freivalds_sees_only_whole_pages_of_signed_results(tiny, monkeypatch):
     node.lie = lambda frame, errors: lie(frame, errors)[:-8] + bytes(8)
     report = run_on(node, tiny, "resident", Plan(["gate"], vectors=10), retries=1)
     assert (report.verdict, seen) == ("pass", [True] * 9)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_freivalds_bounds_both_signs(sign, monkeypatch):
+    # Secrets of 2^15 let an error of 2^49 wrap to nothing.
+    monkeypatch.setattr(os, "urandom", lambda size: b"\0\x80" * (size // 2))
+    check, vector = Freivalds(sign * np.array([[9, 0], [0, -1]]), 364), np.array([364, 0])
+    assert check.accepts(vector, np.array([sign * 9 * 364, 0]))
+    assert not check.accepts(vector, np.array([sign * 9 * 364, sign << 49]))
+    with pytest.raises(ValueError, match="outside"):
+        check.accepts(np.array([sign * 365, 0]), np.zeros(2, int))

@@ -251,7 +251,7 @@ class Stalling(VirtualLink):
 @each_protocol
 def test_a_signed_wrong_answer_cannot_hide_by_coming_late(tiny, protocol):
     report = run_on(Stalling(keyed_node("wrong-answer@0")), tiny, protocol, retries=3)
-    assert (report.verdict, report.tally.rejected) == ("fail", {"result": 1})
+    assert (report.verdict, report.tally.rejected, report.tally.receipts) == ("fail", {"result": 1}, 0)
 
 
 def test_nor_can_it_on_a_network(tiny):

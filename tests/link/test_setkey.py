@@ -87,5 +87,5 @@ def test_a_key_is_not_sent_where_others_could_read_it(tiny, monkeypatch, port):
 def test_a_node_that_forgets_the_key_at_once_is_sent_it_once(tiny):
     inner = VirtualNode()
     node = Tampered(inner, to_host=lambda data, _: inner.reset() or data)
-    assert set_key(node, tiny).tally.rejected == {"status": 1}
-    assert node.requests.count(KEY) == 1
+    report = set_key(node, tiny)
+    assert (report.tally.rejected, node.requests.count(KEY), "--setkey" in report.stopped) == ({"status": 1}, 1, False)

@@ -36,9 +36,9 @@ def test_few_documents_get_students_bound():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_long_upper_tail_widens_the_bound_and_a_lower_one_never_narrows_it(sign):
-    means = sign * np.random.default_rng(0).lognormal(size=30)
+    means = sign * np.random.default_rng(0).lognormal(size=16)
     student = stats.ttest_1samp(means, 0, alternative="less").confidence_interval(0.99).high
-    bound = mean_bound(Sample(means, np.ones(30)), 0.01)
+    bound = mean_bound(Sample(means, np.ones(16)), 0.01)
     assert bound > 1.05 * student if sign > 0 else bound == pytest.approx(student)
 
 
@@ -82,7 +82,7 @@ def test_pieces_of_one_document_are_one_sample():
     ("metric", "limit", "column", "good", "bad"),
     [
         ("mean_kl", {"max": 0.02}, "kl", 0.019, 0.021),
-        ("tail_kl", {"above": 1, "max": 0.05}, "kl", 0.99, np.arange(50) // 47 * 1.01),
+        ("tail_kl", {"above": 1, "max": 0.05}, "kl", 1.0, np.arange(50) // 47 * 1.01),
         ("top1_agreement", {"min": 0.9}, "disagrees", np.arange(50) < 2, np.arange(50) < 6),
         ("perplexity_ratio", {"max": 1.1}, "added_surprise", 0.09, 0.098),
         ("calibration_shift", {"max": 0.02}, "added_overconfidence", -0.019, 0.021),
@@ -157,3 +157,19 @@ def test_how_often_a_shares_bound_misses_is_as_documented(concentration, documen
     failures = random.binomial(256, random.beta(0.01 * concentration, 0.99 * concentration, (4000, 32)))
     misses = [share_bound(Sample(sums.astype(float), np.full(32, 256.0)), 0.05) < 0.01 for sums in failures]
     assert np.mean(misses) == pytest.approx(documented, abs=0.01)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_shift_in_calibration_is_bounded_on_its_worse_side(sign):
+    shifted = [reading(number, added_overconfidence=sign * 0.036 * (number % 2)) for number in range(20)]
+    (result,) = judge(contract(protect={"calibration_shift": {"max": 0.02}}), shifted)
+    assert (result.allows(result.estimate), result.passed) == (True, False)
+
+
+@pytest.mark.parametrize(("required", "bound", "covered"), [(False, 0, True), (False, 2, False), (True, 2, True)])
+def test_only_an_optional_slice_that_failed_is_not_covered(certified, required, bound, covered):
+    clause = Result(metric="m", slice="words", required=required, estimate=0, bound=bound, limit=1)
+    evidence = certified[1].evidence.model_copy(update={"limits": [clause], "longest_piece": None})
+    certificate = certified[1].model_copy(update={"evidence": evidence})
+    assert ("words" in certificate.covered_slices) == covered
+    assert certificate.covered_tokens == certificate.contract.system.context

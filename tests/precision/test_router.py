@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace as replace_fields
 
 from logs import edited, forge, log_text, nodes, places, read, with_errors
 from precision_support import command, compile_tiny, routable
 from support import KEYS
 from trinet import CpuEngine, Generation, InputError, Scoring, audit_log, load_model
-from trinet.audit.records import Blocks, Escalate, Position
+from trinet.audit.records import Blocks, Escalate, Node, Position
 from trinet.inference.router import inside_envelope, margins
 from trinet.precision import verification
 from trinet.precision.allocation import fullest_node
@@ -158,6 +159,29 @@ def test_forged_escalations_are_caught(routed, abstaining, tmp_path):
     vars(lenient)["weights_sha256"] = strict.weights_sha256
     log_text(tmp_path / "lenient", lenient, UNSURE, port="cpu")
     assert "does not escalate" in str(audit_log(tmp_path / "lenient", strict).failure)
+
+
+def test_an_escalation_leaves_no_receipts_behind(routed, tmp_path):
+    model = load_model(routed[0])
+    log_text(tmp_path / "log", model, TURNING)
+    log = read(tmp_path / "log")
+    (at,) = places(log, Escalate)
+
+    def moved(**changes):
+        return edited(log, 2, span=replace_fields(log[2].span, **changes))[2]
+
+    ahead = moved(first_vector=len(places(log[:at], Position)))
+    for forged, cause in [
+        ([*log[:at], ahead, *log[at:]], "a position that is missing"),
+        ([*log[:2], Node(9, "", ""), moved(node=9), *log[2:]], "lacks receipts"),
+    ]:
+        assert cause in str(audit_log(forge(tmp_path / "forged", forged), model).failure)
+
+
+def test_a_text_that_stayed_in_the_envelope_did_not_end_by_abstention(abstaining, tmp_path):
+    model = load_model(abstaining[0])
+    log_text(tmp_path / "log", model, SURE, 3, port="cpu")
+    assert audit_log(tmp_path / "log", model).verdict == "pass"
 
 
 def test_abstaining(capsys, abstaining, tmp_path):

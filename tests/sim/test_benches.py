@@ -11,9 +11,13 @@ from support import ROOT
 from trinet_rtl.admission import Admission
 from trinet_rtl.arbiter import Arbiter
 from trinet_rtl.chunk_dot import ChunkDot
+from trinet_rtl.ethernet.classifier import Classifier
+from trinet_rtl.ethernet.framer import Framer
 from trinet_rtl.ethernet.network import Network
 from trinet_rtl.ethernet.packets import Addresses
 from trinet_rtl.ethernet.phy_setup import PhySetup
+from trinet_rtl.ethernet.responder import Responder
+from trinet_rtl.ethernet.rgmii import RgmiiReceiver, RgmiiTransmitter
 from trinet_rtl.key_store import KeyStore
 from trinet_rtl.node import Node
 from trinet_rtl.operand_store import OperandStore
@@ -27,8 +31,14 @@ from trinet_rtl.weight_memory import Geometry, WeightMemory
 from trinet_rtl.word_dot import WordDot
 from trinet_sim.build import NODE_IP, NODE_MAC
 
+ADDRESSES = Addresses(NODE_MAC, NODE_IP)
 DESIGNS = {
-    "ethernet.ethernet_node": lambda: Node(Geometry(4096, blocks=False), Network(Addresses(NODE_MAC, NODE_IP))),
+    "ethernet.ethernet_node": lambda: Node(Geometry(4096, blocks=False), Network(ADDRESSES)),
+    "network.rgmii_receiver": RgmiiReceiver,
+    "network.rgmii_transmitter": RgmiiTransmitter,
+    "network.classifier": lambda: Classifier(ADDRESSES),
+    "network.framer": lambda: Framer(ADDRESSES),
+    "network.responder": Responder,
     "blocks.receiver": Receiver,
     "blocks.transmitter": Transmitter,
     "blocks.siphash": SipHash,
@@ -38,6 +48,7 @@ DESIGNS = {
     "blocks.parser": lambda: Parser(tagged=True),
     "blocks.request_queue": lambda: RequestQueue(4096),
     "resident.weight_memory": lambda: WeightMemory(Geometry(5 * 2048)),
+    "resident.weight_array": lambda: WeightMemory(Geometry(5 * 2048, blocks=False)),
     "resident.word_dot": WordDot,
     "resident.row_engine": lambda: RowEngine(Geometry(5 * 2048)),
     "resident.admission": lambda: Admission(5 * 2048),
@@ -83,8 +94,15 @@ def test_bench(name, tmp_path):
     simulate(DESIGNS[name](), *name.split("."), tmp_path)
 
 
+def test_a_geometry_is_whole_banks_that_the_tree_can_reach():
+    assert Geometry(256 * 2048).bank_words == 2048
+    for words in 0, 2047, 257 * 2048:
+        with pytest.raises(ValueError, match="1 to 256 banks"):
+            Geometry(words)
+
+
 def test_every_cocotb_test_has_a_design():
-    for bench in "blocks", "resident", "node", "ethernet":
+    for bench in "blocks", "resident", "node", "network", "ethernet":
         for name in cocotb_tests(bench):
             assert sum(f"{bench}.{name}".startswith(f"{design}_") for design in DESIGNS) == 1, name
 

@@ -63,8 +63,10 @@ class Network(wiring.Component):
         wiring.connect(m, framer.frame, transmitter.bytes)
         m.d.comb += [
             *(getattr(self.phy, name).eq(getattr(setup, name)) for name in ("reset_n", "mdc", "mdio")),
-            *(getattr(receiver, name).eq(getattr(self.phy, f"rx_{name}")) for name in ("clk", "ctl", "data")),
-            *(getattr(self.phy, f"tx_{name}").eq(getattr(transmitter, name)) for name in ("clk", "ctl", "data")),
+            *(getattr(receiver, name).eq(getattr(self.phy, f"rx_{name}")) for name in ("ctl", "data")),
+            *(getattr(self.phy, f"tx_{name}").eq(getattr(transmitter, name)) for name in ("ctl", "data")),
+            receiver.phy_clk.eq(self.phy.rx_clk),
+            self.phy.tx_clk.eq(transmitter.phy_clk),
             classifier.end.eq(receiver.end),
             classifier.intact.eq(receiver.intact),
             transmitter.last.eq(framer.last),

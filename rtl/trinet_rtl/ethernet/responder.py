@@ -25,6 +25,7 @@ class Responder(wiring.Component):
         byte_ready = age == READ_LATENCY
         m.d.sync += age.eq(age + ~byte_ready)
         m.d.comb += [queue.offset.eq(offset), self.requests.byte.eq(queue.byte), queue.length.eq(reply.length)]
+        m.d.comb += self.requests.untrusted.eq(1)
         with m.If(self.payload.valid & self.payload.ready):
             m.d.sync += written.eq(written + 1)
 

@@ -16,7 +16,7 @@ PREAMBLE, START = 0x55, 0xD5
 class RgmiiReceiver(wiring.Component):
     """Gives a frame's bytes, its check sequence too. `end` follows the last, with `intact` if it is right."""
 
-    clk: In(1)
+    phy_clk: In(1)
     ctl: In(1)
     data: In(4)
     bytes: Out(stream.Signature(8, always_ready=True))
@@ -29,7 +29,7 @@ class RgmiiReceiver(wiring.Component):
         # The PHY's clock is sampled like data, so it needs no clock buffer. A nibble is taken at the second sample that
         # sees it high: 10 to 20 ns after its edge, and clear of both changes of the data.
         clk, ctl, nibble, earlier = Signal(), Signal(), Signal(4), Signal(2)
-        m.submodules.synchroniser = FFSynchronizer(Cat(self.clk, self.ctl, self.data), Cat(clk, ctl, nibble))
+        m.submodules.synchroniser = FFSynchronizer(Cat(self.phy_clk, self.ctl, self.data), Cat(clk, ctl, nibble))
         m.d.sync += [earlier.eq(Cat(clk, earlier[0])), self.bytes.valid.eq(0), self.end.eq(0)]
         in_frame, upper = Signal(), Signal()
         with m.If(earlier == 0b01):
@@ -51,7 +51,7 @@ class RgmiiTransmitter(wiring.Component):
 
     bytes: In(stream.Signature(8))
     last: In(1)
-    clk: Out(1)
+    phy_clk: Out(1)
     ctl: Out(1)
     data: Out(4)
 
@@ -63,7 +63,7 @@ class RgmiiTransmitter(wiring.Component):
         # The clock's edges come 10 and 30 ns into each nibble, so the PHY needs no delay of its own.
         m.d.sync += [
             phase.eq(phase + 1),
-            self.clk.eq(phase[0] ^ phase[1]),
+            self.phy_clk.eq(phase[0] ^ phase[1]),
             self.data.eq(Mux(phase[2], byte[4:], byte[:4])),
             self.ctl.eq(enable),
             crc.valid.eq(0),

@@ -1,0 +1,174 @@
+"""Single rules of a session, which whole runs would meet only by chance."""
+
+import pytest
+
+from support import KEY, KEYS, Tampered, keyed_node, random_matrix, random_vectors, run_on, splice
+from trinet import CheckError, Connection, Plan, connect, run
+from trinet.engine.chunks import ChunkJobs
+from trinet.link.base import LinkLostError
+from trinet.virtual.link import VirtualLink
+from trinet.virtual.node import VirtualNode
+from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.witness import Witness
+
+SMALL = Plan(["wq"], vectors=1, seed=1)
+
+
+class Watched(VirtualLink):
+    """Each read takes `seconds`, and the write numbered `unplug_at` finds the port gone."""
+
+    def __init__(self, node, seconds=0, unplug_at=None):
+        super().__init__(node)
+        self.seconds, self.unplug_at = seconds, unplug_at
+        self.clock, self.timeouts, self.writes, self.reopened = 0, [], [], 0
+
+    def now(self):
+        return self.clock
+
+    def write(self, data):
+        self.writes.append(data)
+        if len(self.writes) == self.unplug_at:
+            raise LinkLostError("unplugged")
+        super().write(data)
+
+    def read(self, wanted, timeout):
+        self.clock += self.seconds
+        self.timeouts.append(timeout)
+        return super().read(wanted, timeout)
+
+    def reopen(self):
+        self.reopened += 1
+
+
+class Listener(Witness):
+    def __init__(self):
+        self.heard = []
+
+    def joined(self, node_id, port, answerer):
+        self.heard.append("joined")
+
+    def troubled(self, node_id, failure, consequence):
+        self.heard.append(consequence)
+
+
+@pytest.mark.parametrize(("stated", "greeting", "used"), [(7, 0.25, 7), (None, 0.25, 25), (None, 0.01, 3)])
+def test_the_timeout_is_the_stated_one_or_follows_the_first_greeting(tiny, stated, greeting, used):
+    link = Watched(keyed_node("dropped@70"), greeting)
+
+    def speed_up(done, jobs):
+        link.seconds = 0
+
+    assert run_on(link, tiny, plan=SMALL, progress=speed_up, timeout=stated, retries=1).verdict == "pass"
+    assert (link.timeouts[0], set(link.timeouts[1:])) == (stated or 3, {used})
+
+
+def test_a_port_is_reopened_only_if_it_was_lost(tiny):
+    for link, reopened in (Watched(keyed_node("hole@70"), unplug_at=2), 1), (Watched(keyed_node("hole@70")), 0):
+        assert (run_on(link, tiny, plan=SMALL, retries=1).verdict, link.reopened) == ("pass", reopened)
+
+
+def test_results_earn_back_a_retry_and_a_reset(tiny):
+    node = VirtualNode()
+
+    def reset_twice(done, jobs):
+        if len(resets) < 2 and done > 200 * (len(resets) + 1):
+            resets.append(node.reset())
+
+    resets = []
+    report = run_on(node, tiny, plan=Plan(["wq"], vectors=8), progress=reset_twice, retries=1, setkey=True)
+    assert (report.verdict, report.tally.retries) == ("pass", 2)
+
+
+@pytest.mark.parametrize("damage", [splice(19 * 11, flip=1), splice(19 * 11, lose=19)], ids=["magic", "a whole answer"])
+def test_nothing_is_credited_after_the_framing_is_in_doubt(tiny, damage):
+    report = run_on(VirtualLink(Tampered(keyed_node(), to_host=damage)), tiny, plan=SMALL)
+    assert (report.verdict, report.tally.receipts, report.tally.rejected) == ("incomplete", 10, {"hole": 1})
+
+
+def test_nor_after_a_bad_tag_if_the_stream_then_stops_short(tiny):
+    def damage(data, offset):
+        """After the greeting, the last byte so far is always held back."""
+        held.extend(splice(19 * 12 - 1, flip=1)(data, offset))
+        ready, held[:] = (held[:-1], held[-1:]) if offset else (held[:], b"")
+        return bytes(ready)
+
+    held = bytearray()
+    report = run_on(VirtualLink(Tampered(keyed_node(), to_host=damage)), tiny, plan=SMALL)
+    assert (report.verdict, report.tally.receipts) == ("incomplete", 10)
+
+
+def test_the_first_bad_answer_to_a_request_that_prepares_the_node_ends_the_run(tiny):
+    node = keyed_node()
+    answer = node.answer
+    node.answer = lambda frame: answer(frame)[:-8] + bytes(8) if frame[0] == 3 else answer(frame)
+    assert run_on(node, tiny, "dot6", SMALL).tally.rejected == {"tag": 1}
+
+
+def test_no_more_is_in_flight_than_the_node_says_that_it_can_hold(tiny, monkeypatch):
+    monkeypatch.setattr("trinet.virtual.resident.REQUEST_BUFFER", 1100)
+    assert run_on(link := Watched(keyed_node()), tiny, "resident").verdict == "pass"
+    assert 1000 < max(map(len, link.writes)) <= 1100
+
+
+def test_another_node_cannot_take_over_after_a_break(tiny):
+    link = Watched(keyed_node(), unplug_at=3)
+    link.reopen = lambda: setattr(link, "node", keyed_node(node_id=DEFAULT_NODE_ID + 1))
+    assert run_on(link, tiny, plan=SMALL, retries=3).tally.rejected == {"node_id": 1}
+
+
+def test_a_damaged_claim_to_have_no_key_gets_no_key(tiny):
+    node = Tampered(VirtualNode(), to_host=splice(18, flip=1))
+    assert run_on(VirtualLink(node), tiny, setkey=True).tally.rejected == {"tag": 1}
+    assert KEY not in node.requests
+
+
+def test_a_wrong_key_is_a_failed_check_and_not_a_broken_link():
+    with pytest.raises(CheckError), connect(Connection(VirtualLink(keyed_node()), {DEFAULT_NODE_ID: KEY[::-1]})):
+        pass
+
+
+def test_an_engine_that_has_met_a_lie_gives_no_more_products():
+    matrices, vectors = [random_matrix(4, 4)], random_vectors(1, 4)
+    with connect(Connection(VirtualLink(keyed_node("wrong-answer@0")), KEYS)) as engine:
+        for _ in range(2):
+            with pytest.raises(CheckError, match="signed a wrong answer"):
+                engine.multiply(matrices, vectors)
+
+
+@pytest.mark.parametrize(
+    ("fault", "retries", "heard"),
+    [
+        ("hole@3", 1, ["retried"]),
+        ("hole@3", 0, ["lost"]),
+        ("wrong-answer@3", 0, ["rejected"]),
+        ("wrong-answer", 0, ["rejected"] * 100),
+    ],
+)
+def test_a_witness_hears_of_the_node_once_and_of_its_first_hundred_troubles(tiny, fault, retries, heard):
+    connection = Connection(VirtualLink(keyed_node(fault)), KEYS, protocol="mac32", retries=retries)
+    run(SMALL, connection, tiny, witness=(listener := Listener()))
+    assert listener.heard == ["joined", *heard]
+
+
+def test_a_lie_behind_a_break_outranks_the_break():
+    node = Tampered(keyed_node("wrong-answer@2"), to_host=splice(19 * 2, lose=3))
+    with connect(Connection(VirtualLink(node), KEYS, protocol="mac32")) as engine, pytest.raises(CheckError):
+        engine.multiply([random_matrix(4, 4)], random_vectors(1, 4))
+
+
+def test_a_product_that_lacks_one_receipt_is_not_given(monkeypatch):
+    credit = ChunkJobs.credit
+    matrices, vectors = [random_matrix(2, 4, planes=2)] * 2, random_vectors(1, 4)
+    with connect(Connection(VirtualLink(keyed_node()), KEYS, protocol="mac32")) as engine:
+        engine.multiply(matrices, vectors)
+        assert (engine.tally.receipts, engine.tally.setup_receipts) == (48, 0)
+        monkeypatch.setattr(ChunkJobs, "credit", lambda burst, answers, ok: credit(burst, answers, ok.cumsum() > 1))
+        with pytest.raises(CheckError, match="lacks one of its receipts"):
+            engine.multiply(matrices, vectors)
+
+
+def test_a_port_that_is_lost_while_the_key_is_set_is_a_broken_link_and_is_reopened(tiny):
+    link = Watched(VirtualNode(), unplug_at=2)
+    assert (run_on(link, tiny, plan=SMALL, setkey=True, retries=1).verdict, link.reopened) == ("pass", 1)
+    unacknowledged = Tampered(VirtualNode(), to_host=splice(65 * 19, lose=19))
+    assert run_on(VirtualLink(unacknowledged), tiny, setkey=True).tally.rejected == {"hole": 1}
