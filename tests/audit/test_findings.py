@@ -14,7 +14,7 @@ from trinet.audit import container, text_replay
 from trinet.audit.finding import Finding
 from trinet.audit.products import MAX_SAMPLE, ProductCheck
 from trinet.audit.proof import Proof
-from trinet.audit.records import Blocks, Chunks, Node, Position, Product, Trouble
+from trinet.audit.records import Blocks, Chunks, Node, Position, Power, Product, Trouble
 from trinet.engine.freivalds import Freivalds
 from trinet.inference.prompt import prompt_tokens
 from trinet.wire.common import DEFAULT_NODE_ID
@@ -193,3 +193,14 @@ def test_receipts_past_the_last_position_of_a_cut_log_are_left_alone(tiny, tmp_p
     log_text(tmp_path / "log", tiny, "ab", 1)
     log = read(tmp_path / "log")
     assert verdict(log[: places(log, Position)[1] + 1], keys=KEYS).verdict == "incomplete"
+
+
+def test_a_share_that_a_lost_node_finished_may_be_done_again(tiny, tmp_path, verdict):
+    log_text(tmp_path / "log", tiny, "", 1)
+    log = read(tmp_path / "log")
+    done = replace(log[2], span=replace(log[2].span, node=9))
+    assert verdict([*log[:2], Node(9, "", ""), done, Trouble(9, "lost", "hole", "", ""), *log[2:]]).verdict == "pass"
+
+
+def test_the_operators_energy_is_passed_on(honest, verdict):
+    assert verdict(edited(honest["run"], -1, energy=Power("supply", 1, 2, 3, 4, None))).energy.joules == 3

@@ -229,3 +229,18 @@ async def request_queue_keeps_its_margins(dut):
         dut.writing__offset.value = 4096 - (SLOT + 2047) - free
         await wait(dut, 3)
         assert (dut.crowded.value, dut.writing__full.value) == (crowded, full)
+
+
+@test
+async def sequencer_moves_a_byte_every_three_clocks_and_waits_for_each_sink_that_it_uses(dut):
+    await start(dut)
+    for sink, other in ("hash", "send"), ("send", "hash"):
+        dut[f"{other}__ready"].value = 0
+        await wait(dut, 30)
+        assert (dut[f"{sink}__valid"].value, dut[f"{other}__valid"].value, dut.offset.value) == (1, 0, 1)
+        dut[f"{sink}__ready"].value, offsets = 1, []
+        for _ in range(9):
+            await wait(dut)
+            offsets.append(int(dut.offset.value))
+        assert offsets == [1, 1, 2, 2, 2, 3, 3, 3, 4]
+        await wait(dut)

@@ -5,12 +5,13 @@ import random
 
 import cocotb
 from cocotb.clock import Clock
+from cocotb.handle import Force, Release
 from cocotb.triggers import Timer
 from cocotbext.eth import GmiiFrame, RgmiiSink, RgmiiSource
 from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.l2 import ARP, Ether
 
-from benches.common import reset
+from benches.common import reset, wait
 from benches.node import SETKEY, WORDS, connect
 from benches.packets import HOST_IP, HOST_MAC, INFO, NODE_IP, NODE_MAC, datagram, ip, unwanted, who_has
 from support import KEY
@@ -62,6 +63,20 @@ async def plug_in(dut):
     line = await connect(dut)
     await Timer(100, "ns")
     return line, Cable(dut)
+
+
+@test
+async def ethernet_node_shows_each_kind_of_error_and_counts_both_lines_overruns(dut):
+    await connect(dut)
+    overruns = dut.parser.overrun, dut.network.overrun
+    for source in dut.receiver.framing_error, dut.parser.oversized, dut.core.rejected, *overruns:
+        assert not dut.error.value
+        source.value = Force(1)
+        await wait(dut)
+        assert (dut.error.value, dut.core.overrun.value) == (1, source in overruns)
+        source.value = Force(0)
+        await wait(dut)
+        source.value = Release()
 
 
 @test

@@ -3,6 +3,7 @@
 import logging
 import random
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import cocotb
@@ -18,7 +19,7 @@ from trinet import Plan, load_model
 from trinet.link.base import Link
 from trinet.virtual.node import VirtualNode
 from trinet.wire import v2
-from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.common import DEFAULT_NODE_ID, Op
 
 test = cocotb.test(timeout_time=5, timeout_unit="ms")
 WORDS = 4096
@@ -78,7 +79,7 @@ async def small_node_reproduces_the_recordings(dut):
 
 async def stream_at(dut, error):
     line, twin = await connect(dut, 10, error), VirtualNode()
-    requests = SETKEY + b"".join(b"\xaa\x55" + bytes([op]) + random.randbytes(21) for op in (1, 4, 4, 4, 1, 4, 1))
+    requests = SETKEY + b"".join(b"\xaa\x55" + bytes([op]) + random.randbytes(21) for op in (1, 3, 4, 4, 4, 1, 4, 2))
     due = twin.feed(requests)
     assert await line.ask(requests, len(due)) == due
 
@@ -126,6 +127,8 @@ async def full_node_agrees_with_the_virtual_node_on_random_traffic(dut):
     line = await connect(dut)
     await line.ask(SETKEY, 19)
     twin = twin_of(await line.ask(b"\xaa\x55\x10" + bytes(21), v2.INFO_ANSWER_SIZE), WORDS)
-    for request in random_traffic(twin, random.Random(1), count=60, most_words=6):
+    empty_load = v2.Header(Op.LOAD, 1, 4), v2.Header(Op.LOAD, 2), v2.Header(Op.DIGEST, 3, words=2)
+    first = [v2.request(head, b"\1" * head.length, DEFAULT_NODE_ID, twin.resident.epoch, KEY) for head in empty_load]
+    for request in chain(first, random_traffic(twin, random.Random(1), count=60, most_words=6)):
         due = twin.feed(request)
         assert await line.ask(request, len(due)) == due, request.hex()

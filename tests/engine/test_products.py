@@ -90,3 +90,11 @@ def test_a_lie_is_what_is_reported_even_after_a_break():
         node.fault = Fault("wrong-answer")
         with pytest.raises(CheckError, match="signed a wrong answer"):
             engine.multiply([random_matrix(4, 40)], random_vectors(1, 40))
+
+
+def test_a_matrix_keeps_the_weights_that_it_was_given():
+    weights = np.ones((1, 2), np.int8)
+    matrix, weights[:] = Matrix(0, "wq", weights), 0
+    assert matrix.weights.tolist() == [[1, 1]]
+    with pytest.raises(ValueError, match="read-only"):
+        matrix.weights[0, 0] = 0

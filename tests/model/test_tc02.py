@@ -86,3 +86,18 @@ def test_a_larger_vocabulary_needs_a_tokenizer_of_its_size_for_text_only(load):
         model.with_tokenizer(JsonTokenizer(trained_tokenizer(300).to_str()))
     assert model.with_tokenizer(JsonTokenizer(trained_tokenizer().to_str())).tokenizer.size == 320
     assert (model.start_token, model.stop_tokens) == (0, (0,))
+
+
+def test_a_loaded_model_does_not_change_with_its_file(tmp_path):
+    (path := tmp_path / "model.tc02").write_bytes(GOOD)
+    matrix = load_model(path).network.matrices[0]
+    weights = matrix.weights.copy()
+    path.write_bytes(bytes(len(GOOD)))
+    assert (matrix.weights == weights).all()
+
+
+def test_a_file_that_shrinks_while_it_is_read(tmp_path, monkeypatch):
+    (path := tmp_path / "model.tc02").write_bytes(tc02_bytes(replace(SHAPE, layers=200)))
+    monkeypatch.setattr("trinet.model.tc02.to_token_rows", lambda _: path.write_bytes(b""))
+    with pytest.raises(InputError, match="truncated while"):
+        load_model(path)

@@ -22,9 +22,12 @@ from trinet_rtl.key_store import KeyStore
 from trinet_rtl.node import Node
 from trinet_rtl.operand_store import OperandStore
 from trinet_rtl.parser import Parser
+from trinet_rtl.program import request
 from trinet_rtl.request_queue import RequestQueue
 from trinet_rtl.row_engine import RowEngine
+from trinet_rtl.sequencer import Sequencer
 from trinet_rtl.siphash import SipHash
+from trinet_rtl.steps import Move
 from trinet_rtl.uart import Receiver, Transmitter
 from trinet_rtl.verilog import ports, to_verilog
 from trinet_rtl.weight_memory import Geometry, WeightMemory
@@ -47,6 +50,7 @@ DESIGNS = {
     "blocks.key_store": KeyStore,
     "blocks.parser": lambda: Parser(tagged=True),
     "blocks.request_queue": lambda: RequestQueue(4096),
+    "blocks.sequencer": lambda: Sequencer([Move(request(0, 4), hash=True), Move(request(0, 4), send=True)]),
     "resident.weight_memory": lambda: WeightMemory(Geometry(5 * 2048)),
     "resident.weight_array": lambda: WeightMemory(Geometry(5 * 2048, blocks=False)),
     "resident.word_dot": WordDot,

@@ -2,9 +2,10 @@
 
 import hashlib
 import math
+import os
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,16 +25,23 @@ ACTIVATION_LIMIT = 127
 
 
 def read_tc02(path: Path, name: str) -> Model:
-    shape = _read_shape(path)
-    data = np.asarray(np.memmap(path, np.uint8, "r"))
-    offset = HEADER.size
+    """Read, not mapped: the weights must stay those that were hashed, even if the file is then written again."""
+    with path.open("rb") as file:
+        return _read(file, name)
+
+
+def _read(file: BinaryIO, name: str) -> Model:
+    header = file.read(HEADER.size)
+    shape, digest = _checked_shape(header, os.fstat(file.fileno()).st_size), hashlib.sha256(header)
 
     def take(dtype: str, *dimensions: int) -> NDArray[Any]:
-        nonlocal offset
-        array = np.frombuffer(data, dtype, math.prod(dimensions), offset).reshape(dimensions)
-        offset += array.nbytes
+        size = math.prod(dimensions) * np.dtype(dtype).itemsize
+        if len(data := file.read(size)) < size:
+            raise InputError("truncated while it was being read")
+        digest.update(data)
+        array = np.frombuffer(data, dtype).reshape(dimensions)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise InputError(f"a number that is not finite, in the floats that end at byte {offset:,}")
+            raise InputError(f"a number that is not finite, in the floats that end at byte {file.tell():,}")
         return array
 
     def load_tokenizer() -> Tokenizer:
@@ -57,18 +65,16 @@ def read_tc02(path: Path, name: str) -> Model:
     final_norm = to_norm(take("<f4", shape.width), EPSILON)
     frequencies = rope_frequencies(ROPE_BASE, shape.head_size)
     network = Network(shape, "silu", frequencies, embedding, layers, final_norm, head=embedding)
-    return Model(name, hashlib.sha256(data.data).hexdigest(), network, CONTRACT.position_limit, load_tokenizer)
+    return Model(name, digest.hexdigest(), network, CONTRACT.position_limit, load_tokenizer)
 
 
-def _read_shape(path: Path) -> Shape:
-    with path.open("rb") as file:
-        header = file.read(HEADER.size)
+def _checked_shape(header: bytes, size: int) -> Shape:
     if len(header) < HEADER.size:
         raise InputError("truncated inside its header")
     shape = Shape(*HEADER.unpack(header)[1:]).checked()
     layer_size = 8 * shape.width + sum(rows * columns + 4 for rows, columns in shape.matrices().values())
     expected = HEADER.size + 4 * shape.width * (shape.vocabulary + 1) + shape.layers * layer_size
-    if (size := path.stat().st_size) != expected:
+    if size != expected:
         problem = "truncated" if size < expected else "too long"
         raise InputError(f"{problem}: {size:,} bytes, where its header describes {expected:,}")
     return shape
