@@ -1,8 +1,8 @@
 """Changes the code that decides verdicts, one place at a time, and fails unless a test notices each change.
 
 Usage: python tests/mutation/run.py GROUP [MODULE ...], with a group from targets.toml. A change that no test could
-notice is listed in equivalent.toml, under its reason. Results are kept in build/mutants, and stand until their file
-changes or their test goes.
+notice is listed in equivalent.toml, under its reason. Results are kept in build/mutants. They stand until their file or
+a test changes, and then the test that last noticed a change is tried first.
 """
 
 import hashlib
@@ -46,7 +46,8 @@ class Subject:
     def __init__(self, tree, file, seconds, reached, patience):
         self.tree, self.file, self.seconds, self.reached, self.patience = tree, file, seconds, reached, patience
         self.source = (tree / file).read_text()
-        self.digest = hashlib.sha256(self.source.encode()).hexdigest()
+        tests = (path.read_text() for path in sorted((tree / "tests").rglob("*.py")))
+        self.digest = hashlib.sha256("".join([self.source, *tests]).encode()).hexdigest()
         self.record = ROOT / "build/mutants" / f"{file}.json"
         self.record.parent.mkdir(parents=True, exist_ok=True)
         self.killers = json.loads(self.record.read_text()) if self.record.exists() else {}
