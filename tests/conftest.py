@@ -1,3 +1,4 @@
+import signal
 from collections import defaultdict
 
 import pytest
@@ -8,6 +9,8 @@ from trinet.model.load import load_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# A shell starts a background job with Ctrl-C ignored, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
