@@ -71,5 +71,5 @@ def test_a_supply_that_fails_in_mid_run_gives_no_figure_and_spoils_no_run(sent, 
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(__import__("sys").modules, "pyvisa", None)
-    with pytest.raises(InputError, match=r"\[power\]"), power.metered(RESOURCE):
+    with pytest.raises(InputError, match="pip install pyvisa"), power.metered(RESOURCE):
         pass
