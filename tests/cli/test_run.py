@@ -172,7 +172,7 @@ def test_a_models_name_cannot_act_on_the_terminal(cli, tmp_path):
 
 def test_a_terminal_gets_a_progress_bar_and_ctrl_c_gives_130():
     ours, theirs = os.openpty()
-    command = [sys.executable, "-m", "trinet", "run", "--vectors", "1000"]
+    command = [sys.executable, "-m", "trinet", "run", "--vectors", "100"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(command, stderr=theirs, stdout=subprocess.PIPE, env=environment) as process:
         shown = b""
@@ -180,7 +180,7 @@ def test_a_terminal_gets_a_progress_bar_and_ctrl_c_gives_130():
             shown += os.read(ours, 4096)
         process.send_signal(signal.SIGINT)
         assert (process.stdout.read(), process.wait()) == (b"", 130)
-    assert b"of 201,600,000 receipts" in shown
+    assert b"of 20,160,000 receipts" in shown
     assert b"Traceback" not in os.read(ours, 65536)
 
 

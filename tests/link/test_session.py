@@ -1,8 +1,10 @@
 """Single rules of a session, which whole runs would meet only by chance."""
 
+from enum import EnumType
+
 import pytest
 
-from support import KEY, KEYS, Tampered, keyed_node, random_matrix, random_vectors, run_on, splice
+from support import KEY, KEYS, PROTOCOLS, Tampered, keyed_node, random_matrix, random_vectors, run_on, splice
 from trinet import CheckError, Connection, Plan, connect, run
 from trinet.engine.chunks import ChunkJobs
 from trinet.link.base import LinkLostError
@@ -172,3 +174,15 @@ def test_a_port_that_is_lost_while_the_key_is_set_is_a_broken_link_and_is_reopen
     assert (run_on(link, tiny, plan=SMALL, setkey=True, retries=1).verdict, link.reopened) == ("pass", 1)
     unacknowledged = Tampered(VirtualNode(), to_host=splice(65 * 19, lose=19))
     assert run_on(VirtualLink(unacknowledged), tiny, setkey=True).tally.rejected == {"hole": 1}
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_numpy_is_handed_no_enum_where_it_could_drop_a_ctrl_c(tiny, monkeypatch, protocol):
+    def note(cls, name):
+        probed.append((cls, name))
+        raise AttributeError(name)
+
+    probed, node = [], keyed_node()
+    monkeypatch.setattr(EnumType, "__getattr__", note, raising=False)
+    assert run_on(node, tiny, protocol, SMALL).verdict == "pass"
+    assert [entry for entry in probed if entry[1].startswith("__array")] == []

@@ -18,10 +18,10 @@ class BurstV1(Burst):
     def __init__(
         self, op: int, nonces: NDArray[np.uint32], payloads: Bytes, expected: Trits, stored: Bytes | None = None
     ) -> None:
-        self.op, self.nonces, self.payloads, self.stored = op, nonces, payloads, stored
+        self.op, self.nonces, self.payloads, self.stored = int(op), nonces, payloads, stored
         count = len(nonces)
         self.expected = expected.reshape(count, -1)
-        frames, layout = v1.requests(op, nonces, payloads), v1.answer_layout(op)
+        frames, layout = v1.requests(self.op, nonces, payloads), v1.answer_layout(op)
         self.requests = frames.tobytes()
         self.request_ends = range(frames.shape[1], frames.size + 1, frames.shape[1])
         self.answer_ends = range(layout.itemsize, count * layout.itemsize + 1, layout.itemsize)

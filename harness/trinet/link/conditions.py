@@ -90,14 +90,15 @@ def judge(burst: Burst, raw: bytes, signer: Signer) -> Judgement:
     """Judge a burst's answers by their positions in `raw`. Answers that are cut off fail."""
     size = burst.answer_ends[-1]
     answers = burst.read(raw[:size].ljust(size, b"\0"))
+    # NumPy gets plain integers: it probes an enum in Python code, and drops a Ctrl-C that lands there.
     flaws = np.zeros(len(burst), np.int64)
-    flaws[~answers.framed | (np.arange(len(burst)) >= _whole_answers(burst, raw))] |= Flaw.FRAME
-    flaws[answers.status != burst.status] |= Flaw.STATUS
+    flaws[~answers.framed | (np.arange(len(burst)) >= _whole_answers(burst, raw))] |= Flaw.FRAME.value
+    flaws[answers.status != burst.status.value] |= Flaw.STATUS.value
     # Each nonce is issued once and due in one place, so this also refuses a second answer to it.
-    flaws[answers.nonce != burst.nonces] |= Flaw.NONCE
-    flaws[answers.node_id != signer.node_id] |= Flaw.NODE_ID
-    flaws[answers.tag != sign_all(burst.messages(answers), signer.key)] |= Flaw.TAG
-    flaws[burst.wrong(answers, authentic=not flaws.any())] |= Flaw.RESULT
+    flaws[answers.nonce != burst.nonces] |= Flaw.NONCE.value
+    flaws[answers.node_id != signer.node_id] |= Flaw.NODE_ID.value
+    flaws[answers.tag != sign_all(burst.messages(answers), signer.key)] |= Flaw.TAG.value
+    flaws[burst.wrong(answers, authentic=not flaws.any())] |= Flaw.RESULT.value
     return Judgement(burst, answers, signer, flaws)
 
 

@@ -31,7 +31,7 @@ class Identity:
         """Judge the answer to a greeting. False for a node that has no key; `Break` for an answer that fails."""
         answer = question.read(raw[: question.answer_ends[0]])
         self.node_id = self.signer.node_id if self.signer else int(answer.node_id[0])
-        if answer.status[0] == Status.NO_KEY:
+        if int(answer.status[0]) == Status.NO_KEY:
             question.status = Status.NO_KEY
             _require(judge(question, raw, Signer(self.node_id, ZERO_KEY)))
             return False
