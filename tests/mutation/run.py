@@ -39,7 +39,7 @@ def main(name, *only):
             print(f"{file}: {dict(outcomes)}", flush=True)
             totals += outcomes
     print(f"{name}: {totals.total()} mutants: {dict(totals)}")
-    return bool(totals["survived"] or totals["stale"])
+    return bool(totals["survived"] or totals["stale"] or not totals["killed"])
 
 
 class Subject:
