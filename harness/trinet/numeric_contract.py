@@ -7,6 +7,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 
+from trinet.matrix import MOST_PLANES
 from trinet.trits import ACTIVATION_DIGITS, largest
 
 
@@ -20,7 +21,7 @@ class NumericContract:
     accumulator_capacity: int = 2**24
     activation_floor: int = 127
     activation_limit: int = largest(ACTIVATION_DIGITS)
-    plane_limit: int = 7
+    plane_limit: int = MOST_PLANES
     position_limit: int = 2**17
 
     fraction_bits: int = 24

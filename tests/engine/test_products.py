@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -40,20 +42,37 @@ def test_the_largest_sums_at_the_edge_of_each_width(protocol, columns, value):
     assert product.tolist() == [[columns * value, -columns * value]]
 
 
-@pytest.mark.parametrize("vectors", [np.array([[365]]), np.array([[0.5]]), np.zeros((0, 1), int), np.array([[1, 1]])])
-def test_vectors_that_cannot_be_multiplied_are_refused(vectors):
-    with engine_on(keyed_node()) as on_node:
-        for engine in on_node, CpuEngine():
-            with pytest.raises(ValueError, match="vector"):
-                engine.multiply([random_matrix(1, 1)], vectors)
+@pytest.fixture(params=["cpu", "node", "fleet"])
+def any_engine(request):
+    links = [VirtualLink(keyed_node(node_id=node_id)) for node_id in list(KEYS)[: 1 + (request.param == "fleet")]]
+    with nullcontext(CpuEngine()) if request.param == "cpu" else connect(Connection(links, KEYS)) as engine:
+        yield engine
 
 
-@pytest.mark.parametrize("weights", [np.array([[2]], np.int8), np.array([[-128]], np.int8), np.array([[1.0]])])
-def test_weights_that_do_not_fit_their_planes_are_refused_and_not_blamed_on_the_node(weights):
-    with engine_on(keyed_node()) as on_node:
-        for engine in on_node, CpuEngine():
-            with pytest.raises(ValueError, match="within ±1,"):
-                engine.multiply([Matrix(0, "wq", weights)], random_vectors(1, 1))
+def test_operands_that_make_no_product_are_refused_and_the_engine_goes_on(any_engine):
+    one, huge = random_matrix(2, 1), np.array([[2**64 - 1]], np.uint64)
+    bad_vectors = [[365]], [[0.5]], [[np.nan]], np.zeros((0, 1), int), [[1, 1]], [1], 1, [[1], [1, 1]], None, "a", huge
+    for vectors in bad_vectors:
+        with pytest.raises(InputError, match="vector"):
+            any_engine.multiply([one], vectors)
+    for weights in [[2]], np.array([[-128]], np.int8), [[1.0]], np.zeros((1, 0), int), np.zeros((0, 1), int), [1], None:
+        with pytest.raises(InputError, match="within ±1,"):
+            any_engine.multiply([Matrix(0, "wq", weights)], [[1]])
+    for matrices in [], one, None, [one.weights], [Matrix(0, "wq", [[1]], 0)], [one, random_matrix(1, 2)]:
+        with pytest.raises(InputError):
+            any_engine.multiply(matrices, [[1]])
+    for vectors in [[100, 7]], np.array([[100, 7]], np.uint8), np.array([[100, 7]], ">i2"):
+        assert any_engine.multiply([Matrix(0, "wq", [[1, -1], [0, 1]])], vectors)[0].tolist() == [[93, 7]]
+
+
+def test_a_matrix_owns_weights_that_came_as_a_read_only_view(any_engine):
+    base = np.ones((2, 40), np.int8)
+    (view := base[:]).flags.writeable = False
+    matrix = Matrix(0, "wq", view)
+    for _ in range(2):
+        assert any_engine.multiply([matrix], [[1] * 40])[0].tolist() == [[40, 40]]
+        base[:] = -1
+    assert matrix.weights.min() == 1
 
 
 @each_protocol

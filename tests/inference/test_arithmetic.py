@@ -12,6 +12,7 @@ from tiny_models import relative_error
 from trinet.engine.matmul import FLOAT64
 from trinet.errors import InputError
 from trinet.inference.attention import Attention, rope_angles
+from trinet.inference.cache import LayerCache
 from trinet.inference.fixed_point import integer_sqrt, narrow, rescale
 from trinet.inference.layers import dequantise, gated, normalise, quantise
 from trinet.inference.tables import tables
@@ -57,7 +58,9 @@ def test_an_activation_past_the_contract_is_refused():
         narrow(np.array([[0, -(2**60)]]), 20)
     huge, frequencies = np.full((1, 32), 2**36), rope_frequencies(1e4, 16)
     with pytest.raises(InputError, match="a query, key or value"):
-        Attention(SHAPE, FLOAT64).attend(np.zeros((1, 64), int), huge, huge, rope_angles(frequencies, 0, 1))
+        Attention(SHAPE, FLOAT64).attend(
+            np.zeros((1, 64), int), huge, huge, rope_angles(frequencies, 0, 1), LayerCache(SHAPE), 0
+        )
 
 
 @given(seeds, st.integers(-12, 32), st.sampled_from([64, 20_480]))
@@ -111,11 +114,16 @@ def test_attention(seed, exponent, count, start):
     weights = np.tril(np.exp(scores))
     weights /= weights.sum(axis=-1, keepdims=True)
     expected = np.einsum("hij,jhc->ihc", weights, values.reshape(count, 2, 16).repeat(2, axis=1)).reshape(count, -1)
-    assert relative_error(Attention(SHAPE, FLOAT64).attend(queries, keys, values, angles), expected) < 2e-3
+    assert (
+        relative_error(Attention(SHAPE, FLOAT64).attend(queries, keys, values, angles, LayerCache(SHAPE), 0), expected)
+        < 2e-3
+    )
 
 
 def test_attention_does_not_overflow_at_the_largest_inputs():
     signs = np.array([[1], [-1], [1]]) * (2**36 - 1)
     queries, keys = np.ones((3, 64), int) * signs, np.ones((3, 32), int) * signs
-    mixed = Attention(SHAPE, FLOAT64).attend(queries, keys, keys, rope_angles(np.zeros(8, int), 0, 3))
+    mixed = Attention(SHAPE, FLOAT64).attend(
+        queries, keys, keys, rope_angles(np.zeros(8, int), 0, 3), LayerCache(SHAPE), 0
+    )
     assert relative_error(mixed, queries) < 1e-3

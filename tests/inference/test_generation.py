@@ -1,18 +1,20 @@
 import hashlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tiny_models import Tiny
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
-from trinet.errors import CheckError, InputError
+from trinet.errors import CheckError, InputError, LinkError
 from trinet.inference import parallel
+from trinet.inference.cache import Cache
 from trinet.inference.conformance import ProbedEngine, conformance_vectors
 from trinet.inference.decoder import Decoder
 from trinet.inference.generation import Generation
@@ -208,3 +210,55 @@ def test_a_prompts_activations_are_what_the_pass_sends(bundled):
 def test_bad_input_is_refused_before_an_engine_is_needed(bundled, make, cause):
     with pytest.raises(InputError, match=cause):
         make(bundled)
+
+
+@pytest.mark.parametrize("error", [LinkError("broken"), KeyboardInterrupt()])
+def test_a_pass_that_failed_halfway_can_be_made_again(bundled, error):
+    class FailsOnce(CpuEngine):
+        calls = 0
+
+        def multiply(self, matrices, vectors):
+            self.calls += 1
+            if self.calls == 24 + 14:
+                raise error
+            return super().multiply(matrices, vectors)
+
+    clean, troubled = Decoder(bundled.network, CpuEngine()), Decoder(bundled.network, FailsOnce())
+    for decoder in clean, troubled:
+        decoder.advance([0, 100])
+    with pytest.raises(type(error)):
+        troubled.advance([101, 102])
+    assert troubled.position == 2
+    assert np.array_equal(troubled.advance([101, 102]), clean.advance([101, 102]))
+
+
+def test_sequences_that_share_a_pass_get_the_bits_that_they_would_alone(bundled):
+    decoder, texts = Decoder(bundled.network, CpuEngine()), [[0, 5, 9, 100], [0, 7], [0, 1, 2]]
+    caches = [Cache(bundled.shape) for _ in texts]
+    decoder.advance_together([(caches[0], texts[0][:3])])
+    together = decoder.advance_together(
+        [(cache, text[cache.length :]) for cache, text in zip(caches, texts, strict=True)]
+    )
+    for text, hidden in zip(texts, together, strict=True):
+        assert np.array_equal(hidden, decoder.fresh().advance(text)[-len(hidden) :])
+
+
+def test_generations_that_overlap_leave_blas_as_it_was(bundled):
+    first_in, second_in, first_out = (threading.Event() for _ in range(3))
+
+    def work(entered, awaited):
+        class Waits(CpuEngine):
+            def multiply(self, matrices, vectors):
+                entered.set()
+                assert awaited.wait(30)
+                return super().multiply(matrices, vectors)
+
+        generated(bundled, Waits(), 1)
+        first_out.set()
+
+    with threadpool_limits(2), ThreadPoolExecutor(2) as pool:
+        first = pool.submit(work, first_in, second_in)
+        assert first_in.wait(30)
+        pool.submit(work, second_in, first_out).result()
+        first.result()
+        assert {library["num_threads"] for library in threadpool_info()} == {2}

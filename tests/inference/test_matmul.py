@@ -57,7 +57,7 @@ def test_bounds_are_asserted():
         FLOAT32.product(np.array([[2**52]]), FLOAT32.operand(np.array([[2047]])))
     with pytest.raises(ValueError, match="must hold"):
         replace(FLOAT32, capacity=2**23)
-    with pytest.raises(ValueError, match="±364"):
+    with pytest.raises(InputError, match="±364"):
         CpuEngine().multiply([Matrix(0, "wq", np.ones((1, 1), np.int8))], np.array([[365]]))
 
 
@@ -74,7 +74,7 @@ def test_a_matmul_that_is_not_exact_is_refused(matmul):
 def test_weights_past_the_budget_give_the_same_product():
     random = np.random.default_rng(0)
     weights, vectors = random.integers(-121, 122, (700, 1000), np.int8), random.integers(-364, 365, (2, 1000))
-    assert np.array_equal(WeightMultiplier(FLOAT32, budget=0).multiply(vectors, weights), vectors @ weights.T)
+    assert np.array_equal(WeightMultiplier(FLOAT32, budget=0).multiply(vectors, weights, FLOAT32), vectors @ weights.T)
 
 
 def test_missing_pytorch_is_named_with_its_install_command(monkeypatch):

@@ -32,7 +32,7 @@ class ProductCheck:
         self.soundness = 0.0 if full else 2.0**-SOUNDNESS_BITS
         self._sample_size, self._full = 0 if full else sample, full
         self._checkers: dict[tuple[str, int, int, int], Freivalds] = {}
-        self._oracle = WeightMultiplier(FLOAT64, budget=0)
+        self._oracle = WeightMultiplier(FLOAT64)
         self._random, self._serial = np.random.default_rng(), count()
         self._sample: list[tuple[float, int, Matrix, Integers, Integers, int, int]] = []
         """A heap of the products with the highest random priorities so far, which is a uniform sample."""

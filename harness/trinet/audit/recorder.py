@@ -21,7 +21,7 @@ from trinet.evidence import ChunkEvidence, Consequence, Evidence
 from trinet.inference.challenge import LONGEST_CHALLENGE, new_challenge
 from trinet.inference.generation import Generation
 from trinet.inference.tables import tables
-from trinet.matrix import Matrix
+from trinet.matrix import Matrix, immutable
 from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT
 from trinet.plan import Plan
@@ -179,7 +179,7 @@ class _Watched(Engine):
         self.products: dict[Matrix, Integers] = {}
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        self.vectors = vectors
+        self.vectors = vectors = immutable(vectors)
         products = self._engine.multiply(matrices, vectors)
         self.products.update(zip(matrices, map(narrowed, products), strict=True))
         return products

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, Matmul, WeightMultiplier
-from trinet.matrix import Matrix
+from trinet.matrix import Matrix, operands
 from trinet.tally import Tally
 from trinet.trits import Integers
 
@@ -24,6 +24,5 @@ class CpuEngine(Engine):
         self._multiplier = WeightMultiplier(matmul)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        for matrix in matrices:
-            matrix.check(vectors)
-        return [self._multiplier.multiply(vectors, matrix.weights) for matrix in matrices]
+        stack, vectors = operands(matrices, vectors)
+        return [self._multiplier.multiply(vectors, matrix.weights, matrix) for matrix in stack]

@@ -15,7 +15,7 @@ from trinet.engine.workers import Worker, run_together
 from trinet.errors import CheckError, InputError, LinkError
 from trinet.keys import node_name
 from trinet.link.breaks import HOLE
-from trinet.matrix import Matrix
+from trinet.matrix import Matrix, operands
 from trinet.tally import Tally
 from trinet.trits import Integers
 
@@ -59,7 +59,7 @@ class Fleet(Sweeper):
         self._count()
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        stack = tuple(matrices)
+        stack, vectors = operands(matrices, vectors)
         products = [np.empty((len(vectors), matrix.rows), np.int64) for matrix in stack]
 
         def serve(node: NodeEngine, shares: list[Share]) -> LinkError | None:

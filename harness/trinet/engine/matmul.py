@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,21 +97,28 @@ class WeightMultiplier:
         self.matmul = matmul
         self._budget = budget
         self._lock = Lock()
-        # Holding the weights keeps their id from being reused.
-        self._converted: dict[int, tuple[Integers, Operand]] = {}
+        self._converted: WeakKeyDictionary[object, Operand] = WeakKeyDictionary()
+        self._used = 0
+        """At least the bytes of the copies that are still kept."""
 
-    def multiply(self, vectors: Integers, weights: Integers) -> NDArray[np.int64]:
-        """`vectors @ weights.T`."""
-        size = weights.size * np.dtype(self.matmul.dtype).itemsize
-        with self._lock:
-            if id(weights) not in self._converted and size <= self._budget:
-                self._converted[id(weights)] = weights, self.matmul.operand(weights.T)
-                self._budget -= size
-        if kept := self._converted.get(id(weights)):
-            return self.matmul.product(vectors, kept[1])
+    def multiply(self, vectors: Integers, weights: Integers, owner: object = None) -> NDArray[np.int64]:
+        """`vectors @ weights.T`. A copy is kept only for as long as `owner`, which holds the weights, lives."""
+        if owner is not None and (kept := self._kept(weights, owner)):
+            return self.matmul.product(vectors, kept)
         rows = max(BLOCK_WEIGHTS // weights.shape[1], len(vectors), 1)
         blocks = (self.matmul.operand(weights[start : start + rows].T) for start in range(0, len(weights), rows))
         return np.concatenate([self.matmul.product(vectors, block) for block in blocks], axis=-1)
+
+    def _kept(self, weights: Integers, owner: object) -> Operand | None:
+        size = weights.size * np.dtype(self.matmul.dtype).itemsize
+        with self._lock:
+            if owner not in self._converted:
+                if self._used + size > self._budget:
+                    self._used = sum(kept.values.nbytes for kept in self._converted.values())
+                if self._used + size <= self._budget:
+                    self._converted[owner] = self.matmul.operand(weights.T)
+                    self._used += size
+            return self._converted.get(owner)
 
 
 def _torch_matmul(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.matrix import Matrix
+from trinet.matrix import Matrix, operands
 from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, from_digits, to_digits
 from trinet.wire import v1
 from trinet.wire.common import Op
@@ -62,12 +62,11 @@ class Work:
     def __init__(
         self, matrices: Sequence[Matrix], vectors: Integers, digits: int = ACTIVATION_DIGITS, first_vector: int = 0
     ) -> None:
-        self.stack, self.vectors, self.first_vector = tuple(matrices), vectors, first_vector
-        for matrix in matrices:
-            matrix.check(vectors, digits)
-        self.digits = to_digits(vectors, digits).swapaxes(0, 1)
+        self.stack, self.vectors = operands(matrices, vectors, digits)
+        self.first_vector = first_vector
+        self.digits = to_digits(self.vectors, digits).swapaxes(0, 1)
         """Vectors by digits by columns."""
-        self.sums = np.zeros((len(vectors), height(self.stack)), np.int64)
+        self.sums = np.zeros((len(self.vectors), height(self.stack)), np.int64)
         self.counted = np.zeros(self.sums.shape, np.int32)
         """Accepted jobs behind each sum."""
         self.jobs = self.jobs_a_row = self.settled = 0

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.engine.matmul import Matmul, Operand, magnitude
+from trinet.inference.cache import LayerCache
 from trinet.inference.fixed_point import Int64s, narrow, require_bits, rescale, row_peaks, shift_down
 from trinet.inference.tables import tables
 from trinet.model.types import Shape
@@ -42,57 +43,50 @@ def decay(gaps: Int64s, factors: Int64s, fraction_bits: int) -> Int64s:
 
 
 class Attention:
-    """One layer's attention, and the keys and values that it has seen."""
-
     def __init__(self, shape: Shape, matmul: Matmul) -> None:
         self._shape, self._matmul = shape, matmul
-        self._length = 0
-        # The key heads come first, then the value heads.
-        self._codes = np.empty((2 * shape.kv_heads, 0, shape.head_size), np.int16)
-        self._steps = np.empty((2 * shape.kv_heads, 0), np.int64)
         self._inverse_root = math.isqrt((1 << 2 * CONTRACT.attention_factor_bits) // shape.head_size)
 
-    def attend(self, queries: Int64s, keys: Int64s, values: Int64s, angles: Angles) -> Int64s:
-        """Add the next positions to the cache, and give what each draws from itself and those before it."""
+    def attend(
+        self, queries: Int64s, keys: Int64s, values: Int64s, angles: Angles, cache: LayerCache, first: int
+    ) -> Int64s:
+        """Cache the positions from `first` on, and give what each draws from itself and those before it."""
         heads, kv_heads, head_size = self._shape.heads, self._shape.kv_heads, self._shape.head_size
-        count, first = len(queries), self._length
+        count = len(queries)
         vectors = np.concatenate([queries, keys, values], axis=1).reshape(count, -1, head_size)
         require_bits(magnitude(vectors).bit_length(), CONTRACT.attention_input_bits, "a query, key or value")
         vectors[:, : heads + kv_heads] = _rotate(vectors[:, : heads + kv_heads], angles)
         codes, steps = _quantise_heads(vectors)
-        self._remember(codes[:, heads:], steps[:, heads:, 0])
+        cache.write(first, codes[:, heads:], steps[:, heads:, 0])
 
         # From here on: key-value head, position, query head of that group, channel.
         query_codes = codes[:, :heads].reshape(count, kv_heads, -1, head_size).swapaxes(0, 1)
         factors = shift_down(steps[:, :heads] * self._inverse_root, CONTRACT.fraction_bits)
         factors = factors.reshape(count, kv_heads, -1, 1).swapaxes(0, 1)
-        cached = self._matmul.operand(self._codes[:, : self._length])
-        size = max(BLOCK_SCORES // (heads * self._length), FEWEST_QUERIES)
+        cached = self._matmul.operand(cache.codes[:, : first + count])
+        size = max(BLOCK_SCORES // (heads * (first + count)), FEWEST_QUERIES)
         blocks = [
-            self._mix(query_codes[:, start : start + size], factors[:, start : start + size], cached, first + start)
+            self._mix(
+                query_codes[:, start : start + size],
+                factors[:, start : start + size],
+                cached,
+                cache.steps,
+                first + start,
+            )
             for start in range(0, count, size)
         ]
         return np.concatenate(blocks, axis=1).swapaxes(0, 1).reshape(count, -1)
 
-    def _remember(self, codes: NDArray[np.int16], steps: Int64s) -> None:
-        start, self._length = self._length, self._length + len(codes)
-        if self._length > (room := self._steps.shape[1]):
-            more = max(self._length - room, room)
-            self._codes = np.concatenate(
-                [self._codes, np.empty_like(codes, shape=(codes.shape[1], more, codes.shape[2]))], 1
-            )
-            self._steps = np.concatenate([self._steps, np.empty_like(steps, shape=(steps.shape[1], more))], 1)
-        self._codes[:, start : self._length] = codes.swapaxes(0, 1)
-        self._steps[:, start : self._length] = steps.T
-
-    def _mix(self, queries: NDArray[np.int16], factors: Int64s, cached: Operand, position: int) -> Int64s:
+    def _mix(
+        self, queries: NDArray[np.int16], factors: Int64s, cached: Operand, steps: Int64s, position: int
+    ) -> Int64s:
         kv_heads, count, group, head_size = queries.shape
         seen = position + count
         keys = Operand(cached.values[:kv_heads, :seen].swapaxes(1, 2), cached.bound)
         values = Operand(cached.values[kv_heads:, :seen], cached.bound)
 
         scores = self._matmul.product(queries.reshape(kv_heads, -1, head_size), keys)
-        scores *= self._steps[:kv_heads, None, :seen]
+        scores *= steps[:kv_heads, None, :seen]
         if count > 1:
             later = np.arange(count) > np.arange(count).repeat(group)[:, None]
             np.copyto(scores[..., position:], MASKED, where=later)
@@ -101,7 +95,7 @@ class Attention:
         totals = weights.sum(axis=-1, keepdims=True)
 
         # A value's step varies along the summed axis, so it is folded into the weights first.
-        weights *= self._steps[kv_heads:, None, :seen]
+        weights *= steps[kv_heads:, None, :seen]
         weights, weight_shifts = narrow(weights, CONTRACT.attention_weight_bits)
         mixed, shifts = narrow(self._matmul.product(weights, values), CONTRACT.attention_output_bits)
         mixed *= (1 << RECIPROCAL_BITS) // totals

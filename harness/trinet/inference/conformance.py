@@ -43,7 +43,7 @@ class ProbedEngine(Engine):
         self.answerer, self.thread_safe = engine.answerer, engine.thread_safe
         self.probes = 0
         self._engine, self._challenge = engine, challenge
-        self._oracle = WeightMultiplier(INT64, budget=0)
+        self._oracle = WeightMultiplier(INT64)
         self._lock = Lock()
         self._calls = 0
         self._widths: set[int] = set()

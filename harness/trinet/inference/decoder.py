@@ -11,8 +11,10 @@ from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT64, Matmul, WeightMultiplier, magnitude
 from trinet.errors import InputError
 from trinet.inference.attention import Attention, rope_angles
+from trinet.inference.cache import Cache
 from trinet.inference.fixed_point import Int64s, require_bits, rescale
 from trinet.inference.layers import dequantise, gated, normalise, quantise
+from trinet.matrix import immutable
 from trinet.model.types import Layer, Network
 from trinet.numeric_contract import CONTRACT
 
@@ -28,41 +30,60 @@ class Decoder:
     `matmul` does the host's own products: attention and the head.
     """
 
-    position: int
-    _attentions: list[Attention]
-
     def __init__(self, network: Network, engine: Engine, matmul: Matmul = FLOAT64) -> None:
         matmul.check()
         self._network, self._engine = network, engine
-        self._head = WeightMultiplier(matmul)
-        self._start_sequence()
+        self._head, self._attention = WeightMultiplier(matmul), Attention(network.shape, matmul)
+        self._cache = Cache(network.shape)
+
+    @property
+    def position(self) -> int:
+        return self._cache.length
 
     def fresh(self, level: Network | None = None) -> "Decoder":
         """A decoder for another sequence, or another level, which shares this one's engine and converted head."""
         other = copy(self)
-        other._network = level or self._network
-        other._start_sequence()
+        other._network, other._cache = level or self._network, Cache(self._network.shape)
         return other
 
     def advance(self, tokens: Sequence[int]) -> Int64s:
-        """Add `tokens` to the sequence in one batch, and give the hidden state after each."""
-        network, stop = self._network, self.position + len(tokens)
-        if not self.position < stop <= CONTRACT.position_limit:
-            raise InputError(f"a sequence takes at least one token a call, and {CONTRACT.position_limit:,} in all")
-        hidden = self._embed(tokens)
-        angles = rope_angles(network.frequencies, self.position, stop)
-        for layer, attention in zip(network.layers, self._attentions, strict=True):
+        """Add `tokens` to the sequence in one batch, and give the hidden state after each. A failure adds nothing."""
+        return self.advance_together([(self._cache, tokens)])[0]
+
+    def advance_together(self, sequences: Sequence[tuple[Cache, Sequence[int]]]) -> list[Int64s]:
+        """Advance several sequences, each on its own cache, in one pass over the weights."""
+        network, parts, total = self._network, [], 0
+        for cache, tokens in sequences:
+            if not cache.length < (stop := cache.length + len(tokens)) <= CONTRACT.position_limit:
+                raise InputError(f"a sequence takes at least one token a call, and {CONTRACT.position_limit:,} in all")
+            parts.append(
+                (
+                    cache,
+                    slice(total, total := total + len(tokens)),
+                    rope_angles(network.frequencies, cache.length, stop),
+                )
+            )
+        hidden = self._embed([token for _, tokens in sequences for token in tokens])
+        for index, layer in enumerate(network.layers):
             queries, keys, values = self._project(layer, normalise(hidden, layer.attention_norm), "wq", "wk", "wv")
-            hidden += self._project(layer, attention.attend(queries, keys, values, angles), "wo")[0]
+            mixed = [
+                self._attention.attend(
+                    queries[rows], keys[rows], values[rows], angles, cache.layers[index], cache.length
+                )
+                for cache, rows, angles in parts
+            ]
+            hidden += self._project(layer, np.concatenate(mixed), "wo")[0]
             gate, up = self._project(layer, normalise(hidden, layer.feed_forward_norm), "gate", "up")
             hidden += self._project(layer, gated(gate, up, network.gate), "down")[0]
-        self.position = stop
-        return hidden
+        states = [hidden[rows] for _, rows, _ in parts]
+        for cache, tokens in sequences:
+            cache.length += len(tokens)
+        return states
 
     def logits(self, hidden: Int64s) -> Logits:
         head = self._network.head
         inputs = quantise(normalise(hidden, self._network.final_norm), CONTRACT.operand_limit)
-        sums = self._head.multiply(inputs.codes, head.codes)
+        sums = self._head.multiply(inputs.codes, head.codes, head)
         logits = dequantise(sums, inputs, head.scales, CONTRACT.logit_fraction_bits)
         require_bits(magnitude(logits).bit_length(), 31, "a logit")
         return logits.astype("<i4")
@@ -73,14 +94,11 @@ class Decoder:
         for start in range(0, len(hidden), size):
             yield from self.logits(hidden[start : start + size])
 
-    def _start_sequence(self) -> None:
-        self.position = 0
-        self._attentions = [Attention(self._network.shape, self._head.matmul) for _ in self._network.layers]
-
     def _embed(self, tokens: Sequence[int]) -> Int64s:
         embedding = self._network.embedding
+        if (rows := immutable(tokens)).dtype.kind != "i" or rows.ndim != 1:
+            raise InputError("tokens must be a list of whole numbers")
         self._network.shape.require_tokens("token", min(tokens), max(tokens))
-        rows = np.asarray(tokens)
         values = embedding.codes[rows] * embedding.scales.multipliers[rows, None]
         return rescale(values, np.array([embedding.scales.exponent + CONTRACT.fraction_bits]))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from trinet.engine.fleet import shard
 from trinet.engine.pages import row_words
-from trinet.matrix import Matrix
+from trinet.matrix import Matrix, immutable
 from trinet.model.types import Shape
 from trinet.numeric_contract import CONTRACT
 from trinet.precision.rounding import Roundable
@@ -61,7 +61,9 @@ def fullest_node(shape: Shape, resident: Sequence[Planes], nodes: int) -> float:
         counts = iter(planes)
         for layer in range(shape.layers):
             for kinds in READERS.values():
-                stack = [Matrix(layer, kind, np.broadcast_to(0, sizes[kind]), next(counts)) for kind in kinds]
+                stack = [
+                    Matrix(layer, kind, np.broadcast_to(immutable(0), sizes[kind]), next(counts)) for kind in kinds
+                ]
                 for node, parts in shard(stack, range(nodes)):
                     words[node] += sum(part.rows * part.planes * row_words((part,)) for _, part in parts)
     return max(words) / WEIGHT_WORDS
