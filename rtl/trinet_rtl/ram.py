@@ -33,7 +33,7 @@ class Ram(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         low_bits, rows = (self._block_depth - 1).bit_length(), []
-        for row in range(self._depth // self._block_depth):
+        for row in range(-(-self._depth // self._block_depth)):
             slices = []
             for bit in range(0, self._width, self._block_width):
                 data = self.write_data[bit : bit + self._block_width]

@@ -1,5 +1,7 @@
 """The dot product of one word of weights with twenty activations, through their six planes of ternary digits."""
 
+import math
+
 from amaranth import Cat, Module, Value
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
@@ -11,7 +13,9 @@ from trinet_rtl.pipeline import registered
 from trinet_rtl.ternary import products, scaled, total
 
 PLANE_BITS = 2 * v2.WORD_TRITS
-LATENCY = 8
+GROUPS = (3, 2, 2, 2)
+"""How many terms each stage of a plane's adder tree joins."""
+LATENCY = len(GROUPS) + 4
 _CODES = [sum(byte // 3**place % 3 << 2 * place for place in range(5)) for byte in range(256)]
 
 
@@ -35,6 +39,11 @@ class WordDot(wiring.Component):
     planes: In(v2.DIGITS * PLANE_BITS)
     result: Out(_within(v2.WORD_TRITS * largest(v2.DIGITS)))
 
+    def __init__(self) -> None:
+        if math.prod(GROUPS) < v2.WORD_TRITS or v2.DIGITS != 6:
+            raise ValueError(f"the adder trees take six planes of at most {math.prod(GROUPS)} trits")
+        super().__init__()
+
     def elaborate(self, platform: object) -> Module:
         m = Module()
         sums = [self._plane_sum(m, self.planes.word_select(plane, PLANE_BITS)) for plane in range(v2.DIGITS)]
@@ -49,7 +58,7 @@ class WordDot(wiring.Component):
 
     def _plane_sum(self, m: Module, plane: Value) -> Value:
         terms, bound = [registered(m, term) for term in products(self.weights, plane)], 1
-        for group in 3, 2, 2, 2:
+        for group in GROUPS:
             bound = min(bound * group, v2.WORD_TRITS)
             terms = [registered(m, total(terms[at : at + group]), _within(bound)) for at in range(0, len(terms), group)]
         return terms[0]

@@ -4,6 +4,7 @@ import itertools
 import random
 
 import cocotb
+from cocotb.triggers import Timer
 
 from benches.common import dot, five_trits, pair_trits, pulse, put, start, take, wait
 from trinet.wire import v2
@@ -244,17 +245,79 @@ async def arbiter_does_not_skip_a_line_whose_turn_it_is(dut):
         await pulse(dut, dut.core_requests__release, rest=1)
 
 
-@test
-async def phy_setup_resets_the_phy_and_advertises_only_100_mbit(dut):
+class Phy:
+    """A PHY's management interface, by IEEE 802.3 clause 22. It answers as late as the standard allows."""
+
+    def __init__(self, dut, address, idle_level=1):
+        self.dut, self.address, self.idle_level, self.negotiations = dut, address, idle_level, []
+        self.reset()
+        cocotb.start_soon(self.serve())
+
+    def reset(self):
+        self.registers = {0: 0x1140, 4: 0x01E1, 9: 0x0300}
+
+    async def bits(self, count):
+        value = 0
+        for _ in range(count):
+            await self.dut.mdc.rising_edge
+            value = 2 * value + int(self.dut.mdio_out.value if self.dut.mdio_drive.value else self.dut.mdio_in.value)
+        return value
+
+    async def serve(self):
+        self.dut.mdio_in.value = self.idle_level
+        while True:
+            ones = 0
+            while await self.bits(1):
+                ones += 1
+            if ones < 32 or not await self.bits(1):
+                continue
+            opcode, address, register = await self.bits(2), await self.bits(5), await self.bits(5)
+            if opcode == 0b01:
+                assert await self.bits(2) == 0b10
+                value = await self.bits(16)
+                if address == self.address:
+                    self.registers[register] = value
+                    if register == 0 and value & 0x1200 == 0x1200:
+                        self.negotiations.append((self.registers[4], self.registers[9]))
+                continue
+            assert opcode == 0b10
+            reply = f"0{self.registers[register]:016b}" if address == self.address else str(self.idle_level) * 17
+            for level in [*map(int, reply), self.idle_level]:
+                await self.dut.mdc.rising_edge
+                await Timer(300, "ns")
+                assert not self.dut.mdio_drive.value
+                self.dut.mdio_in.value = level
+
+
+async def frames(count):
+    await Timer(count * 65 * 640, "ns")
+
+
+@cocotb.test(timeout_time=20, timeout_unit="ms")
+async def phy_setup_finds_the_phy_at_any_address_and_advertises_only_100_mbit(dut):
     await start(dut)
     assert not dut.reset_n.value
+    phy = Phy(dut, 1)
     await dut.reset_n.rising_edge
-    bits = ""
-    for _ in range(3 * 64):
-        await dut.mdc.rising_edge
-        bits += str(dut.mdio.value)
-    frames = [bits[at : at + 64] for at in range(0, len(bits), 64)]
-    assert {frame[:41] + frame[46:48] for frame in frames} == {"1" * 32 + "01" + "01" + "00011" + "10"}
-    assert [(int(frame[41:46], 2), int(frame[48:], 2)) for frame in frames] == [(9, 0), (4, 0x0101), (0, 0x1200)]
-    await wait(dut, 200)
-    assert (dut.mdio.value, dut.mdc.value) == (1, 0)
+    await frames(9)
+    assert (phy.negotiations, dut.address.value, dut.configured.value) == ([(0x0101, 0)], 1, 1)
+    # Another board's address, on a line with no pull-up. Address 2 is passed over because nothing reads back.
+    phy.address, phy.idle_level = 3, 0
+    phy.reset()
+    await frames(4)
+    assert not dut.configured.value
+    await frames(12)
+    assert (phy.negotiations, dut.address.value, dut.configured.value) == ([(0x0101, 0)] * 2, 3, 1)
+
+
+@test
+async def ram_has_every_word_of_a_depth_that_is_not_whole_blocks(dut):
+    await start(dut, write=1)
+    for address in 0, 2047, 2048, 3071:
+        dut.write_address.value, dut.write_data.value = address, address % 251 + 1
+        await wait(dut)
+    dut.write.value = 0
+    for address in 0, 2047, 2048, 3071:
+        dut.read_address.value = address
+        await wait(dut, 2)
+        assert dut.read_data.value == address % 251 + 1

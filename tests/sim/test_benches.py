@@ -1,5 +1,6 @@
 """Runs the cocotb benches on Icarus: one simulation for each design, with the tests that are named for it."""
 
+import gc
 import re
 
 import pytest
@@ -23,6 +24,7 @@ from trinet_rtl.node import Node
 from trinet_rtl.operand_store import OperandStore
 from trinet_rtl.parser import Parser
 from trinet_rtl.program import request
+from trinet_rtl.ram import Ram
 from trinet_rtl.request_queue import RequestQueue
 from trinet_rtl.row_engine import RowEngine
 from trinet_rtl.sequencer import Sequencer
@@ -56,6 +58,7 @@ DESIGNS = {
     "resident.word_dot": WordDot,
     "resident.row_engine": lambda: RowEngine(Geometry(5 * 2048)),
     "resident.admission": lambda: Admission(5 * 2048),
+    "resident.ram": lambda: Ram(8, 3072),
     "resident.arbiter": Arbiter,
     "resident.phy_setup": lambda: PhySetup(reset_clocks=50),
     "node.small_node": Node,
@@ -103,6 +106,14 @@ def test_a_geometry_is_whole_banks_that_the_tree_can_reach():
     for words in 0, 2047, 257 * 2048:
         with pytest.raises(ValueError, match="1 to 256 banks"):
             Geometry(words)
+
+
+@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
+def test_a_word_too_wide_for_the_adder_trees_is_refused(monkeypatch):
+    monkeypatch.setattr("trinet.wire.v2.WORD_TRITS", 40)
+    with pytest.raises(ValueError, match="at most 24 trits"):
+        WordDot()
+    gc.collect()
 
 
 def test_every_cocotb_test_has_a_design():

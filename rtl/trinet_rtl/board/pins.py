@@ -7,6 +7,8 @@ from trinet_rtl.board.options import BuildOptions
 
 PART = "xc7a200tfbg484-2"
 CORE_CLOCK = "clk100"
+MDIO = "phy_mdio"
+"""The one pin that goes both ways."""
 
 
 class Pin(NamedTuple):
@@ -39,7 +41,7 @@ _PHY = {
     "phy_tx_ctl": Pin("F18", True, fast=True),
     **_group("phy_tx_data", "C20 D20 A19 A18", True, fast=True),
     "phy_mdc": Pin("B16", True),
-    "phy_mdio": Pin("B15", True),
+    MDIO: Pin("B15", True),
     "phy_reset_n": Pin("D16", True),
 }
 

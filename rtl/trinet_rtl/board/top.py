@@ -1,12 +1,13 @@
 """The node on the AX7203's pins."""
 
 from amaranth import Cat, ClockDomain, ClockSignal, Instance, Module, Signal, Value
+from amaranth.hdl import IOBufferInstance, IOPort
 from amaranth.lib import wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
 from trinet_rtl.board.options import BuildOptions
-from trinet_rtl.board.pins import CORE_CLOCK, pins
+from trinet_rtl.board.pins import CORE_CLOCK, MDIO, Pin, pins
 from trinet_rtl.ethernet.network import PHY, Network
 from trinet_rtl.ethernet.packets import Addresses
 from trinet_rtl.node import Node
@@ -24,7 +25,8 @@ class Board(wiring.Component):
     def __init__(self, options: BuildOptions) -> None:
         self._options = options
         ports = {name: pin for name, pin in pins(options).items() if name not in CLOCK_AND_RESET}
-        super().__init__({name: Out(1) if pin.is_output else In(1) for name, pin in ports.items()})
+        mdio = {f"phy_{name}": member for name, member in PHY.members.items() if MDIO in ports and "mdio" in name}
+        super().__init__(_one_way(ports) | mdio)
 
     def elaborate(self, platform: object) -> Module:
         m, options = Module(), self._options
@@ -57,7 +59,7 @@ class Top(wiring.Component):
 
     def __init__(self, options: BuildOptions, xilinx: bool = True) -> None:
         self._options, self._xilinx = options, xilinx
-        super().__init__({name: Out(1) if pin.is_output else In(1) for name, pin in pins(options).items()})
+        super().__init__(_one_way(pins(options)))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -68,8 +70,12 @@ class Top(wiring.Component):
         m.submodules.reset = FFSynchronizer(~self.reset_n, core.rst, o_domain="startup", init=1, stages=3)
         m.submodules.board = board = Board(self._options)
         for name, member in board.signature.members.items():
-            inner, outer = getattr(board, name), getattr(self, name)
-            m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+            if name in self.signature.members:
+                inner, outer = getattr(board, name), getattr(self, name)
+                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+        if MDIO in pins(self._options):
+            line = {"i": board.phy_mdio_in, "o": board.phy_mdio_out, "oe": board.phy_mdio_drive}
+            m.submodules.mdio = IOBufferInstance(IOPort(1, name=MDIO), **line)
         return m
 
     def _halved(self, m: Module) -> Signal:
@@ -82,6 +88,10 @@ class Top(wiring.Component):
         m.submodules.core_buffer = Instance("BUFG", i_I=half, o_O=buffered)
         m.d.crystal += half.eq(~half)
         return buffered
+
+
+def _one_way(pins: dict[str, Pin]) -> dict[str, wiring.Member]:
+    return {name: Out(1) if pin.is_output else In(1) for name, pin in pins.items() if name != MDIO}
 
 
 def _flash(m: Module, event: Value, turn: Value) -> Value:

@@ -25,7 +25,9 @@ PHY = wiring.Signature(
         "tx_data": Out(4),
         "reset_n": Out(1),
         "mdc": Out(1),
-        "mdio": Out(1, init=1),
+        "mdio_out": Out(1, init=1),
+        "mdio_drive": Out(1),
+        "mdio_in": In(1),
     }
 )
 
@@ -62,7 +64,11 @@ class Network(wiring.Component):
         wiring.connect(m, responder.replies, framer.replies)
         wiring.connect(m, framer.frame, transmitter.bytes)
         m.d.comb += [
-            *(getattr(self.phy, name).eq(getattr(setup, name)) for name in ("reset_n", "mdc", "mdio")),
+            *(
+                getattr(self.phy, name).eq(getattr(setup, name))
+                for name in ("reset_n", "mdc", "mdio_out", "mdio_drive")
+            ),
+            setup.mdio_in.eq(self.phy.mdio_in),
             *(getattr(receiver, name).eq(getattr(self.phy, f"rx_{name}")) for name in ("ctl", "data")),
             *(getattr(self.phy, f"tx_{name}").eq(getattr(transmitter, name)) for name in ("ctl", "data")),
             receiver.phy_clk.eq(self.phy.rx_clk),

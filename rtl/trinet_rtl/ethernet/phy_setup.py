@@ -1,28 +1,50 @@
-"""Resets the PHY, and has it advertise only 100 Mbit/s full duplex."""
+"""Resets the PHY, finds it on MDIO, and has it advertise only 100 Mbit/s full duplex."""
 
-from amaranth import Const, Module, Signal
+from typing import NamedTuple
+
+from amaranth import Cat, Const, Module, Signal
 from amaranth.lib import wiring
-from amaranth.lib.wiring import Out
+from amaranth.lib.cdc import FFSynchronizer
+from amaranth.lib.wiring import In, Out
 
-PHY_ADDRESS = 3
-WRITES = (
-    (9, 0x0000),  # no 1000BASE-T
-    (4, 0x0101),  # 100BASE-TX full duplex only
-    (0, 0x1200),  # negotiate again
-)
-"""IEEE 802.3 clause 22 registers, which every PHY has."""
 RESET_CLOCKS = 1 << 21
-"""21 ms in reset, and as long again before the first write. A KSZ9031 asks for 10 ms and 0.1 ms."""
+"""21 ms in reset, and as long again before the first frame. A KSZ9031 asks for 10 ms and 0.1 ms."""
 MDC_BITS = 6
 """MDC is the clock divided by 64: 1.56 MHz, where 2.5 MHz is allowed."""
+PREAMBLE, TURNAROUND, IDLE = 32, 46, 64
+"""Where parts of a frame end or start, in bits. The line is left alone for one bit between frames."""
+
+
+class Access(NamedTuple):
+    """A write, or with a `mask`, a read whose masked bits must be `value`."""
+
+    register: int
+    value: int
+    mask: int | None = None
+
+
+SCRIPT = (
+    Access(9, 0x0000),  # no 1000BASE-T
+    Access(4, 0x0101),  # 100BASE-TX full duplex only
+    Access(9, 0x0000, mask=0x0300),
+    Access(4, 0x0101, mask=0x03FF),
+    Access(0, 0x1200),  # negotiate again
+    Access(4, 0x0101, mask=0x03FF),
+)
+"""IEEE 802.3 clause 22 registers, which every PHY has. The last access repeats, to notice a PHY that was reset."""
 
 
 class PhySetup(wiring.Component):
-    """It only writes, so MDIO is a plain output."""
+    """Runs the script at each address in turn, and stays at the first where everything reads back."""
 
     reset_n: Out(1)
     mdc: Out(1)
-    mdio: Out(1, init=1)
+    mdio_out: Out(1, init=1)
+    mdio_drive: Out(1)
+    mdio_in: In(1)
+    address: Out(5, init=1)
+    """Address 0 comes last, because some PHYs take it as a broadcast."""
+    configured: Out(1)
 
     def __init__(self, reset_clocks: int = RESET_CLOCKS) -> None:
         self._reset_clocks = reset_clocks
@@ -30,19 +52,44 @@ class PhySetup(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        frames = "".join(f"{'1' * 32}0101{PHY_ADDRESS:05b}{register:05b}10{value:016b}" for register, value in WRITES)
-        bits = Const(int(frames[::-1], 2) | 1 << len(frames), len(frames) + 1)
-        waited, ticks = Signal(range(2 * self._reset_clocks + 1)), Signal(range(len(bits) << MDC_BITS))
-        ready, done = Signal(), Signal()
-        m.d.sync += [
-            self.reset_n.eq(waited >= self._reset_clocks),
-            ready.eq(waited >= 2 * self._reset_clocks - 1),
-            done.eq(ticks[MDC_BITS:] == len(frames)),
-            self.mdc.eq(ticks[MDC_BITS - 1]),
-            self.mdio.eq(bits.bit_select(ticks[MDC_BITS:], 1)),
-        ]
+        waited, ready = Signal(range(2 * self._reset_clocks + 1)), Signal()
+        m.d.sync += [self.reset_n.eq(waited >= self._reset_clocks), ready.eq(waited >= 2 * self._reset_clocks - 1)]
+        phase, bit, step = Signal(MDC_BITS), Signal(range(IDLE + 1)), Signal(range(len(SCRIPT)))
         with m.If(~ready):
             m.d.sync += waited.eq(waited + 1)
-        with m.Elif(~done):
-            m.d.sync += ticks.eq(ticks + 1)
+        with m.Else():
+            m.d.sync += phase.eq(phase + 1)
+
+        register, value, mask, reads = Signal(5), Signal(16), Signal(16), Signal()
+        with m.Switch(step):
+            for index, access in enumerate(SCRIPT):
+                with m.Case(index):
+                    m.d.sync += [register.eq(access.register), value.eq(access.value)]
+                    m.d.sync += [mask.eq(access.mask or 0), reads.eq(access.mask is not None)]
+
+        # The frame behind the preamble leaves from the top, as the line's bits come in at the bottom.
+        frame, heard, sampled, agrees = Signal(32), Signal(), Signal(), Signal()
+        m.submodules.line = FFSynchronizer(self.mdio_in, heard)
+        m.d.sync += [
+            self.mdc.eq(phase[-1]),
+            self.mdio_out.eq(frame[-1] | (bit < PREAMBLE)),
+            self.mdio_drive.eq(ready & (bit < IDLE) & ~(reads & (bit >= TURNAROUND))),
+            agrees.eq(~reads | (frame[:16] & mask == value)),
+        ]
+        with m.If(phase == 2 ** (MDC_BITS - 1) - 1):
+            m.d.sync += sampled.eq(heard)
+        with m.If(phase.all()):
+            m.d.sync += bit.eq(bit + 1)
+            with m.If(bit < PREAMBLE):
+                m.d.sync += frame.eq(Cat(value, Const(0b10, 2), register, self.address, ~reads, reads, Const(0b01, 2)))
+            with m.Elif(bit < IDLE):
+                m.d.sync += frame.eq(Cat(sampled, frame))
+            with m.Else():
+                m.d.sync += bit.eq(0)
+                with m.If(~agrees):
+                    m.d.sync += [step.eq(0), self.address.eq(self.address + 1), self.configured.eq(0)]
+                with m.Elif(step < len(SCRIPT) - 1):
+                    m.d.sync += step.eq(step + 1)
+                with m.Else():
+                    m.d.sync += self.configured.eq(1)
         return m

@@ -15,7 +15,7 @@ NETLIST = "top.json"
 # openXC7 has mishandled DSPs, shift registers and LUT RAM, so none is used.
 SYNTH_XILINX = "synth_xilinx -family xc7 -flatten -abc9 -nodsp -nosrl -nolutram -top top"
 CHIP = {"luts": 134_600, "flip_flops": 269_200, "ramb18": 730, "dsp": 740}
-SAFE_CELLS = {"BUFG", "CARRY4", "IBUF", "IBUFDS", "OBUF", "INV", "MUXF7", "MUXF8", "FDRE", "FDSE", "RAMB18E1"}
+SAFE_CELLS = {"BUFG", "CARRY4", "IBUF", "IBUFDS", "IOBUF", "OBUF", "INV", "MUXF7", "MUXF8", "FDRE", "FDSE", "RAMB18E1"}
 
 
 def run_yosys(yosys: str, design: wiring.Component, script: str, folder: Path) -> None:
