@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q -n 2
 .PHONY: run test sim faults lint slow mutants bench soak bitstream flash reports simulators clean
 
 run: .venv/.base
-	$(BIN)/trinet-run --matrices all $(ARGS)
+	$(BIN)/trinet-run $(ARGS)
 
 test: .venv/.dev simulators
 	$(PYTEST) --ignore tests/slow
@@ -24,7 +24,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-slow: .venv/.slow .venv/.conda simulators
+slow: .venv/.slow .venv/.conda .venv/libc simulators
 	scripts/need ser2net ip:iproute2 ping:iputils-ping chromium chromedriver:chromium-driver go:golang-go openssl
 	test -d /usr/share/gocode/src/golang.org/x/mod || scripts/need golang-golang-x-mod-dev
 	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) tests/slow
@@ -80,3 +80,7 @@ clean:
 .venv/.conda: Makefile | .venv/.base
 	micromamba create -y -q -p "$(CURDIR)/.venv/conda" -c conda-forge 'llama.cpp=9222=cpu*' actionlint python=3.14
 	touch $@
+
+# The serial port must open under the newest C library too.
+.venv/libc: | .venv/.base
+	scripts/unpack-testing-libc $@

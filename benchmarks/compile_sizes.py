@@ -19,7 +19,7 @@ SHAPES = [
     Shape(layers=3, heads=5, kv_heads=1, width=110, feed_forward=227, head_size=22, vocabulary=VOCABULARY),
     Shape(layers=5, heads=7, kv_heads=1, width=238, feed_forward=691, head_size=34, vocabulary=VOCABULARY),
 ]
-DOCUMENTS, DOCUMENT_WORDS = (201, 2003, 20_011), 307
+DOCUMENTS, DOCUMENT_WORDS = (401, 4003, 40_009), 307
 CONTRACT = """
 version: 1
 name: sizes

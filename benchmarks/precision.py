@@ -17,9 +17,10 @@ import gguf
 import numpy as np
 
 from precision_texts import table, write_domain
-from trinet.model.load import load_model, open_checkpoint
+from trinet import load_model
+from trinet.model.load import open_checkpoint
 from trinet.precision.certificate import read_certificate
-from trinet.precision.corpus import deal, draw_pieces, read_domain
+from trinet.precision.corpus import Cutter, deal, draw_pieces, read_domain
 from trinet.precision.documents import read_documents
 from trinet.precision.evaluator import Evaluator
 from trinet.precision.metrics import judge
@@ -28,7 +29,7 @@ from trinet.precision.source import open_source
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "contract.yaml"
-FRESH_TOKENS = 4096
+FRESH_DOCUMENTS = 128
 QUANTISATIONS = ("IQ4_NL", "Q5_0", "Q4_K_M", "Q5_K_M")
 GGUF_NAMES = {"wq": "attn_q", "wk": "attn_k", "wv": "attn_v", "wo": "attn_output"}
 
@@ -88,14 +89,15 @@ def compare(folder, scratch):
     certificate = read_certificate(folder / "out")[0]
     contract, (reference, model) = certificate.contract, open_source(SMOLLM2)
     evaluator, fresh = Evaluator(reference), []
+    cutter = Cutter(model, contract.system.context, contract.system.chat, certificate.evidence.short_piece)
     for name in contract.domain:
         documents = read_documents((folder / f"fresh-{name}").iterdir(), "file")
-        fresh += draw_pieces(name, documents, model, contract.system.context, FRESH_TOKENS)
+        fresh += draw_pieces(name, documents, cutter, FRESH_DOCUMENTS)
 
     def row(name, candidate, block_bits, size):
         readings = evaluator.read(candidate, fresh)
-        tokens = np.concatenate([reading.tokens for reading in readings])
-        failed = [result for result in judge(contract, readings) if not result.passed]
+        tokens = np.concatenate([reading.judged for reading in readings])
+        failed = [result for result in judge(contract, readings) if result.refuted]
         if name == "trinet compile":
             print(*(f"fresh text: {result}" for result in judge(contract, readings)), sep="\n", flush=True)
         figures = f"{tokens['kl'].mean():.4f}", f"{1 - tokens['disagrees'].mean():.1%}", len(failed)
@@ -105,12 +107,12 @@ def compare(folder, scratch):
     weights = sum(matrix.size for matrix in reference.weights.values())
     bits = certificate.evidence.levels[-1].planes * 8 / 5 + 32 * sum(map(len, reference.weights.values())) / weights
     rows = [row("trinet compile", load_model(folder / "out").network, bits, certificate.bits.total / 8)]
-    calibration = deal(contract, read_domain(contract, folder), model).calibration
+    calibration = deal(contract, read_domain(contract, folder), cutter).calibration
     for name, path in llama_cpp_files(scratch, reference, model, calibration):
         blocks = [tensor for tensor in gguf.GGUFReader(path).tensors if "blk" in tensor.name and len(tensor.shape) == 2]
         bits = 8 * sum(tensor.n_bytes for tensor in blocks) / weights
         rows.append(row(f"llama.cpp {name}", Reference.of(open_checkpoint(path)), bits, path.stat().st_size))
-    table("Model | Bits a block weight | Whole, MB | Mean KL | Top-1 agreement | Clauses failed", rows)
+    table("Model | Bits a block weight | Whole, MB | Mean KL | Top-1 agreement | Limits broken", rows)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from trinet.model.types import Layer
 from trinet.precision.allocation import Ladder, mean_planes
 from trinet.precision.compiler import prepare
 from trinet.precision.contract_file import parse_contract
-from trinet.precision.corpus import deal, draw_pieces, read_domain
+from trinet.precision.corpus import cutter_for, deal, draw_pieces, read_domain
 from trinet.precision.documents import read_documents
 from trinet.precision.drift import Profile, strangeness
 from trinet.precision.encoder import Encoder
@@ -42,7 +42,7 @@ domain: {prose: {files: [prose/*]}, code: {files: [code/*], required: false}}
 protect: {mean_kl: {max: 0.02}, top1_agreement: {min: 0.85}}
 worst_input_kl: {max: 0.4}
 system: {context: 64}
-evidence: {calibration_tokens: 4096, search_tokens: 2048, acceptance_tokens: 3072}
+evidence: {calibration_tokens: 4096, search_tokens: 2048}
 """
 TAIL = 0.02
 
@@ -52,7 +52,9 @@ class Lab:
         write_domain(scratch)
         self.scratch, self.contract, self._folders = scratch, parse_contract(CONTRACT), count()
         self.reference, self.model = open_source(model_folder)
-        self.corpus = deal(self.contract, read_domain(self.contract, scratch), self.model)
+        domain = read_domain(self.contract, scratch)
+        self.cutter = cutter_for(self.contract, domain, self.model)
+        self.corpus = deal(self.contract, domain, self.cutter)
         self.evaluator, self.random = Evaluator(self.reference), np.random.default_rng(0)
         self.curvatures = self.curvature(self.reference)
         self.encoder = self.encoder_for(self.corpus.calibration)
@@ -62,7 +64,7 @@ class Lab:
         return measure_curvature(reference, [piece.tokens[:-1] for piece in self.corpus.calibration])
 
     def encoder_for(self, calibration, reference=None):
-        return prepare(Evaluator(reference or self.reference), self.model.network, calibration)[0]
+        return prepare(reference or self.reference, self.model.network, calibration)[0]
 
     def allocate(self, planes, encoder=None):
         ladder = Ladder((encoder or self.encoder).matrices)
@@ -245,7 +247,7 @@ def discrimination(lab):
         Route(level=0, margin=0, context=64, outside="escalate", default=True),
     )
     code_only = np.flatnonzero((lab.counts("prose") == 0) & (lab.counts("code") > 0))
-    unseen, few = np.flatnonzero(lab.counts() == 0), lab.corpus.acceptance[::8]
+    unseen, few = np.flatnonzero(lab.counts() == 0), lab.corpus.acceptance[::43]
     cases = {
         "compiled as usual": (honest, [planes], None, None),
         "weights within 2%, in sensitive directions": (
@@ -271,7 +273,7 @@ def discrimination(lab):
         ratio = math.exp(joined(found.pop("readings"))["added_surprise"].mean())
         evidence = Evidence(canonical_kl=0, controls=Controls(damaged=[], equivalent=[]), tokens_compared=0, **found)
         failed = ", ".join(clause.name for clause in evidence.clauses if not clause.passed)
-        rows.append((name, f"{ratio:.3f}", earned(evidence).status, failed))
+        rows.append((name, f"{ratio:.3f}", earned(lab.contract, evidence).status, failed))
     table("Candidate | Top level's perplexity ratio | Status | Failed", rows)
 
 
@@ -308,7 +310,7 @@ def shift(lab):
     texts["prose in capitals"] = {key: text.upper() for key, text in prose.items()}
     texts["prose, words reversed"] = {key: " ".join(text.split(" ")[::-1]) for key, text in prose.items()}
     for name, documents in texts.items():
-        pieces = draw_pieces(name, documents, lab.model, 64, 24 * 64)
+        pieces = draw_pieces(name, documents, lab.cutter, 64)
         readings = lab.read(networks["prose"], pieces)
         found = strangeness([profile], pieces, [reading.tokens["surprise"].mean() for reading in readings])
         alarm = "yes" if found.chance <= 1 - lab.contract.confidence else "no"

@@ -8,34 +8,36 @@ from functools import cache
 from pathlib import Path
 
 LEFT_OUT = {"site-packages", "test", "tests", "idle_test", "lib2to3", "encodings", "pydoc_data"}
-SHORTEST, LONGEST = 1200, 12_000
+SHORTEST, LONGEST = 150, 12_000
 FRESH_SHARE = 6
 
 
 @cache
 def library():
-    """Each module's docstrings as a document of `prose`, and the module without them as one of `code`."""
+    """Each docstring as a document of `prose`, and each function without its docstring as one of `code`."""
     root, slices = Path(sysconfig.get_path("stdlib")), {"prose": {}, "code": {}}
     folders = [root, *(path for path in root.iterdir() if path.name not in LEFT_OUT)]
     for path in sorted(path for folder in folders for path in folder.glob("*.py")):
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(path.read_bytes())
-        docstrings = []
-        for node in ast.walk(tree):
+        module = ".".join(path.relative_to(root).with_suffix("").parts)
+        for number, node in enumerate(ast.walk(tree)):
+            texts = {}
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and (text := ast.get_docstring(node)):
-                docstrings += [text] * (len(text) > 200)
-                node.body = node.body[1:] or [ast.Pass()]
-        for name, text in (("prose", "\n\n".join(docstrings)), ("code", ast.unparse(tree))):
-            if len(text) >= SHORTEST:
-                slices[name][".".join(path.relative_to(root).with_suffix("").parts)] = text[:LONGEST]
+                texts["prose"], node.body = text, node.body[1:] or [ast.Pass()]
+            if isinstance(node, ast.FunctionDef):
+                texts["code"] = ast.unparse(node)
+            for name, text in texts.items():
+                if len(text) >= SHORTEST:
+                    slices[name][module, number] = text[:LONGEST]
     return slices
 
 
 def documents(name, fresh=False):
-    """One module in six is fresh: no contract names it."""
+    """One module in six is fresh: no contract names any of it."""
     return {
-        module: text
-        for module, text in library()[name].items()
+        f"{module}-{number}": text
+        for (module, number), text in library()[name].items()
         if (hashlib.sha256(module.encode()).digest()[0] % FRESH_SHARE == 0) == fresh
     }
 
@@ -44,8 +46,8 @@ def write_domain(folder):
     for name in library():
         for fresh in (False, True):
             (place := folder / (f"fresh-{name}" if fresh else name)).mkdir(parents=True)
-            for module, text in documents(name, fresh).items():
-                (place / f"{module}.txt").write_text(text, "utf-8")
+            for title, text in documents(name, fresh).items():
+                (place / f"{title}.txt").write_text(text, "utf-8", errors="replace")
 
 
 def table(heading, rows):

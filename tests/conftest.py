@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support import KEYS, tc02_bytes
-from trinet.model.load import load_model
+from trinet import load_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

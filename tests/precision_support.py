@@ -39,7 +39,7 @@ def lines(kind, count, seed=0):
 
 def write_contract(folder, **changes):
     for seed, name in enumerate(("words", "marks", *DIGIT_FILES)):
-        (folder / f"{name}.txt").write_text(lines(name.partition("-")[0], 120, seed))
+        (folder / f"{name}.txt").write_text(lines(name.partition("-")[0], 400, seed))
     (path := folder / "contract.yaml").write_text(yaml.safe_dump(CONTRACT | changes, sort_keys=False))
     return path
 

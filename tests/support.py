@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import select
 import signal
 import struct
@@ -69,6 +70,18 @@ def keyed_node(fault=None, **options):
     node = FaultyNode(Fault.parse(fault), **options) if fault else VirtualNode(**options)
     node.feed(b"\xaa\x55\x02" + os.urandom(4) + KEY + b"\0")
     return node
+
+
+class Mac32Only(VirtualNode):
+    """The first bitstream in the field: it has SETKEY, and answers every other opcode as a MAC32."""
+
+    def __init__(self, node_id=DEFAULT_NODE_ID):
+        super().__init__(node_id, capacity=0)
+
+    def answer(self, frame):
+        if frame[0] == 2:
+            return super().answer(frame)
+        return self._signed(frame, super().answer(b"\1" + frame[1:])[1:2], frame)
 
 
 def run_on(port, model, protocol="mac32", plan=None, progress=lambda done, jobs: None, **options):
@@ -221,3 +234,8 @@ class BadNetwork(DatagramLink):
             self._carry(self.to_host, self.node.datagram(self.to_node.pop(0)))
         self.clock += 1e-4 if self.to_host else timeout + 1e-9
         return self.to_host.pop(0) if self.to_host else None
+
+
+def files_of_at_most(size):
+    """For `preexec_fn`: a disk that is full past this many bytes a file."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))

@@ -22,5 +22,5 @@ system: {context: 128, temperature: 0, chat: true}
 confidence: 0.95
 budget: {nodes: 64}
 escalation: {levels: 3, outside: escalate}
-evidence: {calibration_tokens: 12288, search_tokens: 2560, acceptance_tokens: 5120}
+evidence: {calibration_tokens: 12288, search_tokens: 3072}
 expiry: {days: 90}

@@ -29,7 +29,7 @@ _HOMES = {
     "check_certificate": "precision.standing",
     "compile_model": "precision.compiler",
     "connect": "connection",
-    "load_model": "model.load",
+    "load_model": "loading",
     "measure_drift": "precision.monitor",
     "run": "verify",
 }

@@ -1,3 +1,3 @@
-from trinet.cli.main import main
+from trinet.cli.main import program
 
-raise SystemExit(main())
+program()

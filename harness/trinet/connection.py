@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +12,7 @@ from trinet.engine.mac32 import Mac32Engine
 from trinet.engine.node import NodeEngine
 from trinet.engine.resident import ResidentEngine
 from trinet.engine.sweep import Sweeper
-from trinet.errors import InputError
+from trinet.errors import InputError, require_whole
 from trinet.keys import check_key, read_keys
 from trinet.link.base import Link, LocalLink
 from trinet.link.cp2102n import DEFAULT_BAUD
@@ -27,6 +27,7 @@ from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE
 from trinet.witness import Witness
 
 MAX_PORTS = 64
+MAX_SECONDS = 86_400
 CPU = "cpu"
 BUILT_IN = ("virtual", "verilator", "icarus")
 PROTOCOLS: dict[str, type[NodeEngine]] = {"mac32": Mac32Engine, "dot6": Dot6Engine, "resident": ResidentEngine}
@@ -37,7 +38,7 @@ Port = str | Link
 
 @dataclass(frozen=True)
 class Connection:
-    port: Port | Sequence[Port] | None = None
+    port: Port | os.PathLike[str] | Sequence[Port | os.PathLike[str]] | None = None
     """A device, a URL, a built-in node or an open link, or several. By default `TRINET_PORT`, or else `virtual`."""
     keys: str | os.PathLike[str] | Mapping[int, bytes] | None = field(default=None, repr=False)
     """A key file, or each node id's key."""
@@ -52,14 +53,22 @@ class Connection:
     power: str | None = None
     """The VISA resource of a bench supply to read during a run."""
 
+    def __post_init__(self) -> None:
+        require_whole("window", self.window, 1)
+        require_whole("retries", self.retries, 0)
+        require_whole("baud", 1 if self.baud is None else self.baud, 1)
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and 0 < self.timeout <= MAX_SECONDS):
+            raise InputError(f"the timeout is {self.timeout!r}; give seconds above 0 and up to {MAX_SECONDS:,}")
+
     def ports(self) -> list[Port]:
         port = self.port if self.port is not None else os.environ.get("TRINET_PORT") or None
         if port is None and (self.keys is not None or self.setkey or self.baud is not None or self.rtscts):
             raise InputError("--keys, --setkey, --baud and --rtscts are for a board: name its port with --port")
         port = "virtual" if port is None else port
-        ports: list[Port] = [port] if isinstance(port, str | Link) else list(port)
-        if not 1 <= len(ports) <= MAX_PORTS or "" in ports:
-            raise InputError(f"name 1 to {MAX_PORTS} ports, and none of them empty")
+        named = port if isinstance(port, Iterable) and not isinstance(port, str) else [port]
+        ports = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in named]
+        if not 1 <= len(ports) <= MAX_PORTS or not all(item and isinstance(item, str | Link) for item in ports):
+            raise InputError(f"name 1 to {MAX_PORTS} ports, each a name, a path or a Link, and none of them empty")
         return ports
 
 
@@ -74,22 +83,24 @@ def open_sessions(connection: Connection) -> Iterator[list[Session]]:
         yield [_open_session(stack, connection, port, DEFAULT_NODE_ID + at, keys) for at, port in enumerate(ports)]
 
 
-def engine_for(sessions: Sequence[Session], protocol: str | None, witness: Witness | None = None) -> Sweeper:
+def engine_for(sessions: Sequence[Session], protocol: str | None, witness: Witness) -> Sweeper:
     """Greet each node, and give an engine on this protocol, or on the fastest that each has."""
     for session in sessions:
         session.witness = witness
         session.open()
-    nodes = [PROTOCOLS[protocol or ("resident" if session.identity.info else "dot6")](session) for session in sessions]
-    for node in nodes:
-        node.witness = witness
+    nodes = [PROTOCOLS[protocol or _fastest_protocol(session)](session, witness) for session in sessions]
     return nodes[0] if len(nodes) == 1 else Fleet(nodes)
+
+
+def _fastest_protocol(session: Session) -> str:
+    return "resident" if session.identity.info else "dot6" if session.identity.has_dot6 else "mac32"
 
 
 @contextmanager
 def connect(connection: Connection | None = None, witness: Witness | None = None) -> Iterator[Sweeper]:
     connection = connection or Connection()
     with open_sessions(connection) as sessions:
-        yield engine_for(sessions, connection.protocol, witness)
+        yield engine_for(sessions, connection.protocol, witness or Witness())
 
 
 def _open_session(
@@ -99,7 +110,8 @@ def _open_session(
     datagrams = name.lower().startswith("udp://") if isinstance(port, str) else port.datagrams
     version_2 = connection.protocol in (None, "resident")
     limits = window_limits(connection.window, connection.rtscts, datagrams)
-    policy = Policy(limits, connection.timeout, connection.retries, connection.setkey and not datagrams, version_2)
+    setkey, dot6 = connection.setkey and not datagrams, connection.protocol in (None, "dot6")
+    policy = Policy(limits, connection.timeout, connection.retries, setkey, version_2, dot6)
     if port in BUILT_IN:
         link: Link = stack.enter_context(closing(built_in_link(name, built_in_id, version_2)))
         return Session(link, {built_in_id: secrets.token_bytes(KEY_SIZE)} | (keys or {}), replace(policy, setkey=True))
@@ -128,9 +140,11 @@ def built_in_link(name: str, node_id: int, full: bool) -> LocalLink:
 
 
 def _keys(source: str | os.PathLike[str] | Mapping[int, bytes]) -> dict[int, bytes]:
-    if not isinstance(source, Mapping):
+    if isinstance(source, str | os.PathLike):
         return read_keys(source)
+    if not isinstance(source, Mapping):
+        raise InputError("keys must be the path of a key file, or a dict of 16 bytes by node id")
     try:
-        return {node_id: check_key(key) for node_id, key in source.items()}
+        return {require_whole("a node id", node_id, 0): check_key(key) for node_id, key in source.items()}
     except ValueError as error:
         raise InputError(str(error)) from None

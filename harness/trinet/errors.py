@@ -1,5 +1,8 @@
 """The errors that a user can meet, each with the exit status that it stands for."""
 
+import math
+from numbers import Integral
+
 
 class TrinetError(Exception):
     """A failure whose message names its cause in one line."""
@@ -26,3 +29,17 @@ class LinkError(TrinetError):
 
 
 EXIT_STATUS = {"pass": 0, "fail": CheckError.exit_status, "incomplete": LinkError.exit_status}
+
+
+def require_whole(name: str, value: object, least: int, most: float = math.inf) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        bounds = f"of at least {least}" if most == math.inf else f"in {least:,}..{most:,}"
+        raise InputError(f"{name} must be a whole number {bounds}")
+    return int(value)
+
+
+def why_stopped(error: BaseException) -> str:
+    """Whatever ended some work, in a line."""
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    return str(error) or type(error).__name__

@@ -15,6 +15,8 @@ class ChunkEvidence(NamedTuple):
     first_job: int
     nonces: bytes
     tags: bytes
+    jobs: int | None = None
+    """Where chunks of zeros are skipped, how many jobs these stand for, sent or not."""
 
 
 class BlockEvidence(NamedTuple):
@@ -30,6 +32,8 @@ class BlockEvidence(NamedTuple):
     stamps: bytes
     """As they were before the vector was sent."""
     tags: bytes
+    write_words: int
+    """The words in each of the vector's requests."""
 
 
 Evidence = ChunkEvidence | BlockEvidence
@@ -38,8 +42,13 @@ Evidence = ChunkEvidence | BlockEvidence
 class LinkWitness:
     """The part of a `Witness` that a session talks to."""
 
+    failure: Failure | None = None
+    """The first check that failed. It stands, however the work ends."""
+
     def joined(self, node_id: int, port: str, answerer: str) -> None:
         """A node has proved its key for the first time."""
 
     def troubled(self, node_id: int | None, failure: Failure, consequence: Consequence) -> None:
         """An answer failed, or did not come."""
+        if consequence == "rejected":
+            self.failure = self.failure or failure

@@ -7,18 +7,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trinet.errors import InputError
+from trinet.secrecy import is_typed_key
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE, ZERO_KEY
 
-NAMES = {f"node{index}": DEFAULT_NODE_ID + index for index in range(3)}
+NAMES = ("node0", "node1", "node2")
 MAX_FILE_SIZE = 1 << 20
 
 
 def parse_node_id(name: str) -> int:
-    if name.lower() in NAMES:
-        return NAMES[name.lower()]
+    if found := re.fullmatch(r"node([0-9]{1,6})", name, re.IGNORECASE):
+        return DEFAULT_NODE_ID + int(found[1])
     if re.fullmatch(r"(0x)?[0-9a-f]{1,8}", name, re.IGNORECASE):
         return int(name, 16)
-    raise ValueError("a node is named node0, node1, node2, or by an id of up to 8 hex digits")
+    raise ValueError("a node is named node0, node1 and so on, or by an id of up to 8 hex digits")
 
 
 def node_name(node_id: int) -> str:
@@ -26,16 +27,18 @@ def node_name(node_id: int) -> str:
 
 
 def check_key(key: bytes) -> bytes:
+    if not isinstance(key, bytes | bytearray):
+        raise ValueError(f"a key is {KEY_SIZE} bytes, and this one is a {type(key).__name__}")
     if len(key) != KEY_SIZE:
         raise ValueError(f"a key is {KEY_SIZE} bytes, and this one is {len(key)}")
     if key == ZERO_KEY:
         raise ValueError("an all-zero key is what a node without a key signs with, so it proves nothing")
-    return key
+    return bytes(key)
 
 
 def read_keys(path: str | os.PathLike[str]) -> dict[int, bytes]:
     """Each node id's key."""
-    if re.search("[0-9a-f]{32}", os.fspath(path), re.IGNORECASE) and not os.path.lexists(path):
+    if is_typed_key(path):
         raise InputError("--keys takes the path of a key file that exists, not a key; `trinet keygen FILE` writes one")
     try:
         with Path(path).open(encoding="utf-8-sig") as file:

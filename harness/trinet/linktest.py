@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from trinet.link.base import Link
-from trinet.link.breaks import Break, in_step
+from trinet.link.breaks import Break
 from trinet.link.bursts_v1 import Probes
 from trinet.link.conditions import Flaw, Signer, judge
 from trinet.link.greeting import greet
 from trinet.link.nonces import Nonces
 from trinet.link.window import Window, window_limits
 from trinet.tally import Tally
-from trinet.wire.common import ZERO_KEY, Status
+from trinet.wire.common import ZERO_KEY, Op, Status
 
 BURST = 256
 LATENCY_PROBES = 16
@@ -59,7 +59,7 @@ class LineTest:
     def __init__(self, link: Link, keys: Mapping[int, bytes], timeout: float) -> None:
         """Raises `Break` if nothing answers."""
         self._link, self._timeout, self._nonces = link, timeout, Nonces()
-        probe, raw = greet(link, Tally(), self._nonces, False, timeout)
+        probe, raw = greet(link, Tally(), self._nonces, Op.MAC32, timeout)
         first = probe.read(raw[: probe.answer_ends[0]])
         self._status = Status.NO_KEY if first.status[0] == Status.NO_KEY else Status.OK
         key = ZERO_KEY if self._status == Status.NO_KEY else keys.get(int(first.node_id[0]))
@@ -81,7 +81,7 @@ class LineTest:
                 bad = judge(burst, bytes(window.received), self._signer).flaws & ~int(self._ignored) != 0
                 if bad.any():
                     window.drain()
-                    if not in_step(window):
+                    if not window.in_step():
                         break
                 result.answered += int((~bad).sum())
                 result.damaged += int(bad.sum())
@@ -92,7 +92,7 @@ class LineTest:
             result.holes += 1
             left -= len(burst)
             try:
-                greet(self._link, Tally(), self._nonces, False, self._timeout, after_break=True)
+                greet(self._link, Tally(), self._nonces, Op.MAC32, self._timeout, after_break=True)
             except Break:
                 break
         result.jobs_a_second = result.answered / (self._link.now() - started)

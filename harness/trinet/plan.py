@@ -2,14 +2,14 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from trinet.engine.sweep import Piece, Sweep
-from trinet.errors import InputError
-from trinet.inference.challenge import derived_seed
+from trinet.errors import InputError, require_whole
+from trinet.inference.challenge import checked_challenge, derived_seed
 from trinet.matrix import KINDS, Matrix
 from trinet.model.types import Model
 from trinet.trits import ACTIVATION_DIGITS, Integers
@@ -34,7 +34,11 @@ class Plan:
 
     def __post_init__(self) -> None:
         if self.challenge is not None:
-            object.__setattr__(self, "seed", derived_seed(self.challenge, SEED_PURPOSE))
+            object.__setattr__(self, "seed", derived_seed(checked_challenge(self.challenge), SEED_PURPOSE))
+        if isinstance(self.matrices, str) or not isinstance(self.matrices, Collection):
+            raise InputError('matrices must be a list of names, such as ["wq"]')
+        if self.layers is not None and not isinstance(self.layers, Collection):
+            raise InputError("layers must be a list of numbers, or None for all")
         if unknown := [kind for kind in self.matrices if kind not in KINDS]:
             raise InputError(f"unknown matrix {unknown[0]!r}; use all, or some of {','.join(KINDS)}")
         if self.tokens:
@@ -42,8 +46,9 @@ class Plan:
             object.__setattr__(self, "vectors", len(self.tokens))
         elif self.act not in ACTIVATIONS:
             raise InputError(f"unknown activation {self.act!r}; use one of {', '.join(ACTIVATIONS)}")
-        if not 1 <= self.vectors <= MAX_VECTORS:
-            raise InputError(f"the number of vectors must be in 1..{MAX_VECTORS:,}")
+        require_whole("the number of vectors", self.vectors, 1, MAX_VECTORS)
+        if not isinstance(self.seed, int | np.integer):
+            raise InputError("the seed must be a whole number")
 
     @property
     def digits(self) -> int:
@@ -51,8 +56,8 @@ class Plan:
 
     def select(self, model: Model) -> list[Matrix]:
         layers = range(model.shape.layers) if self.layers is None else self.layers
-        if absent := [layer for layer in layers if not 0 <= layer < model.shape.layers]:
-            raise InputError(f"{model.name} has layers 0..{model.shape.layers - 1}, and no layer {absent[0]}")
+        if absent := [layer for layer in layers if layer not in range(model.shape.layers)]:
+            raise InputError(f"{model.name} has layers 0..{model.shape.layers - 1}, and no layer {absent[0]!r}")
         chosen = [matrix for matrix in model.matrices if matrix.layer in layers and matrix.kind in self.matrices]
         if not chosen:
             raise InputError("no matrix is selected, and a run that checks nothing cannot pass")

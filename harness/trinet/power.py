@@ -1,6 +1,7 @@
 """Reads a bench supply while work is done. It sends only SCPI queries, so it never changes an output."""
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from trinet.errors import InputError
 
 INTERVAL = 0.1
 IDLE_SAMPLES = 10
+LAST_READING_SECONDS, STALLED_SECONDS = 0.3, 10
+"""How long the last reading is waited for: after an error or Ctrl-C, and otherwise."""
 SCPI_OVERLOAD = 9e37
 """SCPI spells infinity and not-a-number as values above this."""
 
@@ -61,14 +64,17 @@ def metered(resource: str | None) -> Iterator[Energy | None]:
         raise InputError(f"cannot read the supply {resource}: {error}") from error
     simulated = " (simulated)" if type(manager.visalib).__module__.startswith("pyvisa_sim") else ""
     energy, stop = Energy(name + simulated, sum(idle) / len(idle)), threading.Event()
-    sampler = threading.Thread(target=_integrate, args=(supply, energy, stop))
+    sampler = threading.Thread(target=_integrate, args=(supply, energy, stop), daemon=True)
     sampler.start()
     try:
         yield energy
     finally:
         stop.set()
-        sampler.join()
-        supply.close()
+        sampler.join(LAST_READING_SECONDS if sys.exception() else STALLED_SECONDS)
+        if sampler.is_alive():
+            energy.problem = "the supply gave no last reading"
+        else:
+            supply.close()
 
 
 def _watts(supply: Any) -> float:

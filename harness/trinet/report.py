@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from trinet.link.conditions import CONDITIONS
 from trinet.outcome import NodeShare
 from trinet.power import Energy
 from trinet.tally import Tally
@@ -57,12 +56,11 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        rejected = self.tally.rejected
-        if any(reason in rejected for reason in (*CONDITIONS, ROW_SUM)):
+        if self.tally.failed:
             return "fail"
         has_work = self.jobs > 0 or self.rows_resumed == self.rows
         whole = has_work and self.jobs == self.tally.receipts and 0 < self.rows == self.rows_exact
-        return "pass" if whole and not rejected and self.stopped is None else "incomplete"
+        return "pass" if whole and not self.tally.rejected and self.stopped is None else "incomplete"
 
     def as_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "tally"} | vars(self.tally)

@@ -12,16 +12,17 @@ from trinet.matrix import Matrix
 from trinet.report import ROW_SUM, MatrixResult
 from trinet.tally import Failure, Tally
 from trinet.trits import Integers
+from trinet.witness import Witness
 
 ORACLE_TILE = 1 << 18
 
 
 class RowCheck:
-    def __init__(self, pieces: Sequence[Piece]) -> None:
+    def __init__(self, pieces: Sequence[Piece], witness: Witness) -> None:
         self.results = {
             matrix.name: MatrixResult(matrix.name, matrix.rows * len(vectors)) for matrix, vectors in pieces
         }
-        self.tally = Tally()
+        self.tally, self._witness = Tally(), witness
         self._pieces = {piece.matrix.name: piece for piece in pieces}
         self._exact = {matrix.name: np.zeros(matrix.rows, np.int64) for matrix, _ in pieces}
 
@@ -50,6 +51,8 @@ class RowCheck:
 
         for vector, row in np.argwhere(complete & ~exact).tolist():
             self.tally.reject(ROW_SUM, partial(describe, vector, row))
+            if self.tally.rejected[ROW_SUM] == 1:
+                self._witness.troubled(work.node_id, describe(vector, row), "rejected")
         self._exact[matrix.name][rows] += (complete & exact).sum(axis=0)
         # Capped, so that a row done twice could not stand in for one that was never done.
         self.results[matrix.name].rows_exact = int(np.minimum(self._exact[matrix.name], len(vectors)).sum())

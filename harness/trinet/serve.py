@@ -1,10 +1,13 @@
 """Serves a local node to other programs, on a pty or on loopback. The node keeps its state between clients."""
 
 import os
-import select
+import selectors
 import socket
+import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Thread
 from typing import NoReturn
 
 from trinet.errors import InputError
@@ -12,6 +15,8 @@ from trinet.link.base import LocalLink
 
 LOOPBACK = "127.0.0.1"
 READ_SIZE = 4096
+RELEASE_SECONDS = 0.1
+TIOCGEXCL = 0x80045440
 MAX_BACKLOG = 1 << 15
 """Answer bytes kept for a client that does not read. Later ones are lost, as they would be in a USB bridge."""
 
@@ -29,8 +34,23 @@ def serve_pty(node: LocalLink, announce: Announce) -> NoReturn:
     tty.setraw(theirs)
     os.set_blocking(ours, False)
     announce(os.ttyname(theirs))
+    Thread(target=_release_after_clients, args=(theirs,), daemon=True).start()
     while True:
         _relay(node, ours, lambda: os.read(ours, READ_SIZE), lambda data: os.write(ours, data))
+
+
+def _release_after_clients(pty: int) -> None:
+    """A client that was killed leaves the pty exclusive. One that is alive holds its lock too."""
+    import fcntl
+    import termios
+
+    while sys.platform == "linux":
+        time.sleep(RELEASE_SECONDS)
+        with suppress(OSError):
+            if any(fcntl.ioctl(pty, TIOCGEXCL, bytes(4))):
+                fcntl.flock(pty, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.ioctl(pty, termios.TIOCNXCL)
+                fcntl.flock(pty, fcntl.LOCK_UN)
 
 
 def serve_tcp(node: LocalLink, port: int, announce: Announce) -> NoReturn:
@@ -57,17 +77,19 @@ def serve_udp(answer: Callable[[bytes], bytes], port: int, announce: Announce) -
 def _relay(node: LocalLink, descriptor: int, read: Callable[[], bytes], write: Callable[[bytes], int]) -> None:
     """Until the client hangs up."""
     backlog = bytearray()
-    while True:
-        writers = [descriptor] if backlog else []
-        if select.select([descriptor], writers, [], None if node.idle else 0)[0]:
-            if not (data := read()):
-                return
-            node.write(data)
-        if not node.idle:
-            backlog += node.advance()[: MAX_BACKLOG - len(backlog)]
-        if backlog:
-            with suppress(BlockingIOError):
-                del backlog[: write(bytes(backlog))]
+    with selectors.DefaultSelector() as selector:
+        selector.register(descriptor, selectors.EVENT_READ)
+        while True:
+            selector.modify(descriptor, selectors.EVENT_READ | selectors.EVENT_WRITE * bool(backlog))
+            if any(events & selectors.EVENT_READ for _, events in selector.select(None if node.idle else 0)):
+                if not (data := read()):
+                    return
+                node.write(data)
+            if not node.idle:
+                backlog += node.advance()[: MAX_BACKLOG - len(backlog)]
+            if backlog:
+                with suppress(BlockingIOError):
+                    del backlog[: write(bytes(backlog))]
 
 
 def _bound(kind: socket.SocketKind, port: int) -> socket.socket:

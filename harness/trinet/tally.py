@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 DETAILED_FAILURES = 5
+HOLE = "hole"
+"""The one reason for rejecting an answer that is no failed check: it never came whole."""
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,9 @@ class Failure:
     reason: str
     where: str
     detail: str
+
+    def __str__(self) -> str:
+        return f"rejected ({self.reason}) at {self.where}: {self.detail}"
 
 
 @dataclass
@@ -30,8 +35,13 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         total = Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
-        del total.failures[DETAILED_FAILURES:]
+        total._trim_failures()
         return total
+
+    @property
+    def failed(self) -> bool:
+        """Whether any check has failed."""
+        return any(reason != HOLE for reason in list(self.rejected))
 
     def accept(self, count: int, is_work: bool) -> None:
         if is_work:
@@ -41,5 +51,11 @@ class Tally:
 
     def reject(self, reason: str, describe: Callable[[], Failure]) -> None:
         self.rejected[reason] += 1
-        if len(self.failures) < DETAILED_FAILURES:
+        if len(self.failures) < DETAILED_FAILURES or (reason != HOLE and self.rejected[reason] == 1):
             self.failures.append(describe())
+            self._trim_failures()
+
+    def _trim_failures(self) -> None:
+        """Holes make way, so that they cannot crowd out the evidence of a failed check."""
+        if len(self.failures) > DETAILED_FAILURES:
+            self.failures = sorted(self.failures, key=lambda failure: failure.reason == HOLE)[:DETAILED_FAILURES]

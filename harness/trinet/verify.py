@@ -1,11 +1,12 @@
 """The main job: multiply a model's matrices on nodes, and check every receipt and every row."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from trinet.connection import Connection
 from trinet.engine.sweep import Piece, Sweep, Sweeper
-from trinet.model.load import load_model
+from trinet.loading import load_model
 from trinet.model.types import Model
 from trinet.outcome import on_nodes
 from trinet.plan import Plan
@@ -26,11 +27,12 @@ def run(
 ) -> Report:
     """A failed check or a broken link is the report's verdict. Bad input raises `InputError`.
 
+    Once a check has failed, even Ctrl-C or a full disk ends in a report, which names it in `stopped`.
     `left` is what remains of the plan, if the rest is in a log that has been audited.
     """
     plan, connection, model = plan or Plan(), connection or Connection(protocol="mac32"), model or load_model()
     sweep = plan.sweep(model)
-    rows = RowCheck(sweep.pieces)
+    rows = RowCheck(sweep.pieces, witness := witness or Witness())
     resumed = 0 if left is None else rows.resume(left)
     checker = _Checker(sweep if left is None else replace(sweep, pieces=left), rows, progress)
     outcome = on_nodes(checker.check, connection, witness)
@@ -52,8 +54,7 @@ def run(
         stopped=outcome.stopped,
         energy=outcome.energy,
     )
-    if witness:
-        witness.concluded(report.verdict, report.stopped, report.energy)
+    witness.concluded(report.verdict, report.stopped, report.energy)
     return report
 
 
@@ -66,11 +67,12 @@ class _Checker:
     def check(self, engine: Sweeper) -> None:
         self.engine, unfinished = engine, None
         try:
-            for work in engine.sweep(self.sweep):
-                unfinished = None if work.finished else work
-                if work.finished:
-                    self._rows.add(work)
-                self._progress(engine.tally.receipts, engine.jobs)
+            with closing(engine.sweep(self.sweep)) as works:
+                for work in works:
+                    unfinished = None if work.finished else work
+                    if work.finished:
+                        self._rows.add(work)
+                    self._progress(engine.tally.receipts, engine.jobs)
         finally:
             # What came before a break is credited.
             if unfinished:

@@ -11,6 +11,8 @@ from trinet.power import Energy
 class Witness(LinkWitness):
     """This one keeps nothing. In a fleet, each node's thread calls `settled` and `troubled`."""
 
+    keeps_receipts = False
+
     def settled(self, work: Work, evidence: Evidence) -> None:
         """These receipts have been accepted and credited to `work`."""
 

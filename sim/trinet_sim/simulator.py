@@ -6,11 +6,14 @@ dash, and how many of the bytes to send were started. With a network, both lines
 one character for every four clocks, and a dot for an idle line.
 """
 
+import math
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import Event, Thread
 
 from trinet.errors import InputError
 from trinet.link.base import LinkLostError
@@ -22,6 +25,9 @@ MAX_BYTES_A_COMMAND = 4096
 RESET_CLOCKS = 64
 CLOCKS_A_NIBBLE = 4
 IDLE_NIBBLE = b"."
+STOP_SECONDS = 0.5
+HUNG_SECONDS, SLOWEST_CLOCK_RATE = 30, 200
+"""A command may take this long, and then as long as its clocks would at this many a second."""
 
 
 class Simulator:
@@ -32,7 +38,7 @@ class Simulator:
         self.clocks = 0
         self.unsent = bytearray()
         self.nibbles_in, self.nibbles_out, self._network = bytearray(), b"", design.network
-        self._spare_clocks = 0.0
+        self._spare_clocks, self._deadline, self._stopped = 0.0, math.inf, Event()
         if waves:
             try:
                 waves.touch(exist_ok=False)
@@ -49,6 +55,7 @@ class Simulator:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
             )
             stack.callback(self._stop)
+            Thread(target=self._end_if_hung, daemon=True).start()
             self.reset()
             self._cleanup = stack.pop_all()
 
@@ -80,10 +87,12 @@ class Simulator:
         with suppress(BrokenPipeError):
             self._process.stdin.write(command + b"\n")
             self._process.stdin.flush()
+        self._deadline = time.monotonic() + HUNG_SECONDS + clocks / SLOWEST_CLOCK_RATE
         for line in self._process.stdout:
             printed, found, reply = line.partition(b"@uart -")
             sys.stderr.write(printed.decode(errors="replace"))
             if found:
+                self._deadline = math.inf
                 received, taken, *nibbles = reply.decode().rstrip().split(" ")
                 self.nibbles_out += "".join(nibbles)[1:].encode()
                 del self.unsent[: int(taken, 16)]
@@ -91,11 +100,18 @@ class Simulator:
                     return bytes.fromhex(received)
                 except ValueError:
                     raise LinkLostError("the simulated node's tx is undefined (X or Z)") from None
-        raise LinkLostError(f"the {self.engine} simulator stopped")
+        hung = time.monotonic() > self._deadline
+        raise LinkLostError(f"the {self.engine} simulator {'hung, as in a loop with no delay' if hung else 'stopped'}")
+
+    def _end_if_hung(self) -> None:
+        while not self._stopped.wait(1):
+            if time.monotonic() > self._deadline:
+                self._process.kill()
 
     def _stop(self) -> None:
+        self._stopped.set()
         try:
-            self._process.communicate(timeout=2)
+            self._process.communicate(timeout=STOP_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.communicate()

@@ -130,7 +130,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(cli, tiny_path, tmp_path):
     OPERATOR.write(tmp_path / "op")
     options = ["--model", tiny_path, "--matrices", "wq,wo", "--vectors", 960, "--log", "a", "--sign-key", "op"]
     # The writer's backlog is cut down, so that a short run has whole writes ahead of the one that fails.
-    code = "import trinet.audit.writer as w, trinet.cli.main as m; w.BACKLOG_BYTES = w.SEAL_BYTES = 9999; exit(m.run())"
+    code = "import trinet.audit.writer as w, trinet.cli.main as m; w.BACKLOG_BYTES = w.SEAL_BYTES = 9999; m.run()"
     result = subprocess.run(
         [sys.executable, "-c", code, *map(str, options)], preexec_fn=fill_disk, capture_output=True, text=True
     )

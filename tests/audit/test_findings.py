@@ -94,7 +94,8 @@ def test_a_run_goes_matrix_by_matrix_and_a_text_position_by_position(tiny, tmp_p
 
 def test_expectations_fit_the_kind_of_work(honest, verdict, tiny, tmp_path):
     log_run(tmp_path / "run", tiny, Plan(["wk"], tokens=prompt_tokens(tiny, "ab")))
-    assert audit_log(tmp_path / "run", tiny, Expectations(prompt="ab")).verdict == "pass"
+    assert audit_log(tmp_path / "run", tiny, Expectations(prompt="ab", plan={"matrices": ["wk"]})).verdict == "pass"
+    assert "no text was generated" in audit_log(tmp_path / "run", tiny, Expectations(prompt="ab")).failure.detail
     assert "this work has none" in verdict(honest["run"], Expectations(plan={"chat": False})).failure.detail
     log_text(tmp_path / "text", tiny, generation=Generation(tiny, "a", 1, seed=5, challenge=CHALLENGE), port="cpu")
     assert audit_log(tmp_path / "text", tiny, Expectations(challenge=CHALLENGE)).verdict == "pass"

@@ -115,7 +115,8 @@ def test_a_swapped_token(honest, caught, tiny, tmp_path, monkeypatch):
 def test_a_different_prompt(honest, caught, verdict):
     caught(honest["cpu"], "has prompt 'ab'", Expectations(prompt="ac"))
     caught(with_plan(honest["cpu"], prompt="ac"), "position 2", Expectations(prompt="ac"))
-    caught(honest["resident"], "this work has none", Expectations(prompt="ab"))
+    caught(honest["resident"], "no text was generated", Expectations(prompt="ab"))
+    caught(honest["resident"], "this work has none", Expectations(prompt="ab", work="run"))
     assert verdict(honest["cpu"], Expectations(prompt="ab", plan={"chat": False})).verdict == "pass"
 
 

@@ -203,7 +203,7 @@ def test_a_thread_that_outlives_an_interrupt_adds_nothing(tiny, tmp_path):
     with pytest.raises(KeyboardInterrupt), RunLog(tmp_path / "log", PLAN, tiny) as log:
         raise KeyboardInterrupt
     log.joined(1, "late", "")
-    assert audit_log(tmp_path / "log", tiny).stopped == "the operator says: interrupted"
+    assert audit_log(tmp_path / "log", tiny).stopped == 'the operator left it unfinished, and says "interrupted"'
 
 
 def test_the_auditors_memory_does_not_grow_with_a_run(tiny, tmp_path, monkeypatch):

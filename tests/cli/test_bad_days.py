@@ -11,13 +11,9 @@ from pathlib import Path
 import pytest
 
 from logs import log_run, nodes
-from support import KEY, trinet
+from support import KEY, files_of_at_most, trinet
 from trinet import __version__
 from trinet.cli.main import main
-
-
-def files_of_at_most(size):
-    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])

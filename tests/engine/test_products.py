@@ -91,7 +91,7 @@ def test_the_fastest_protocol_is_chosen(capacity, protocol):
 
 
 def test_an_old_node_cannot_be_asked_for_resident_weights():
-    with engine_on(keyed_node(capacity=0), "resident") as engine, pytest.raises(InputError, match="only protocol"):
+    with pytest.raises(InputError, match="only protocol"), engine_on(keyed_node(capacity=0), "resident") as engine:
         engine.multiply([random_matrix(1, 1)], random_vectors(1, 1))
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tiny_models import Tiny
+from trinet import load_model
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
 from trinet.errors import CheckError, InputError, LinkError
@@ -22,7 +23,7 @@ from trinet.inference.prompt import prompt_activations
 from trinet.inference.sampler import Sampler
 from trinet.inference.scoring import Scoring
 from trinet.inference.tables import tables
-from trinet.model.load import bundled_path, load_model
+from trinet.model.load import bundled_path
 from trinet.numeric_contract import CONTRACT, json_sha256
 
 PROMPT = "def fib(n):"

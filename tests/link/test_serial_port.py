@@ -33,7 +33,7 @@ def test_a_lost_byte_and_then_a_host_that_stops_reading(tiny, monkeypatch):
     def slow_read(link, wanted, timeout):
         if len(backlog) == 1:
             time.sleep(0.2)
-        backlog.append(link._port.in_waiting)
+        backlog.append(link._stream._port.in_waiting)
         return read(link, wanted, timeout)
 
     monkeypatch.setattr(SerialLink, "read", slow_read)
@@ -113,7 +113,8 @@ def test_a_port_that_vanishes_and_returns_with_a_blank_node(tiny, tmp_path, prot
 def test_the_modem_lines_are_set_before_the_port_opens(monkeypatch):
     seen = []
     monkeypatch.setattr(serial.Serial, "open", lambda port: seen.append((port.dtr, port.rts, port.rtscts)))
-    SerialLink("/dev/board", 115200, rtscts=True)
+    with pytest.raises(InputError, match="not open"):
+        SerialLink("/dev/board", 115200, rtscts=True)
     assert seen == [(False, True, True)]
 
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiny_models import TEXT, Tiny, Type, add_byte_pairs, logits_of, relative_error, trained_tokenizer
+from trinet import load_model
 from trinet.errors import InputError
 from trinet.model.gguf_container import GgufContainer
 from trinet.model.gguf_file import GgufFile
-from trinet.model.load import load_model
 
 FIRST = "blk.0.attn_q.weight"
 TOKENS = list(range(20))

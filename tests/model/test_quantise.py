@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiny_models import Tiny
+from trinet import load_model
 from trinet.matrix import Matrix
-from trinet.model.load import load_model
 from trinet.model.quantise import absmean_trits, planar_linear
 from trinet.model.rope import rope_frequencies
 from trinet.model.rotation import hadamard

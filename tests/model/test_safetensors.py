@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tiny_models import Tiny
+from trinet import load_model
 from trinet.errors import InputError
 from trinet.model import hub
-from trinet.model.load import load_model
 
 FIRST = "model.layers.0.self_attn.q_proj.weight"
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiny_models import logits_of, tc02_bytes, trained_tokenizer
+from trinet import load_model
 from trinet.errors import InputError
-from trinet.model.load import load_model
 from trinet.model.tokenizer import JsonTokenizer
 from trinet.model.types import Shape
 
@@ -40,7 +40,7 @@ def test_the_bundled_model(bundled):
 
 
 def test_the_bundled_model_loads_no_other_reader():
-    code = "import sys; from trinet.model.load import load_model; load_model(); print(*sys.modules)"
+    code = "import sys; from trinet import load_model; load_model(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "trinet.model.tc02" in modules
     assert not {"gguf", "safetensors", "tokenizers", "huggingface_hub", "jinja2"} & set(modules)

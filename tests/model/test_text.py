@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiny_models import Tiny, trained_tokenizer
+from trinet import load_model
 from trinet.errors import InputError
 from trinet.inference.prompt import prompt_tokens
 from trinet.model.chat_template import render_chat
-from trinet.model.load import load_model
 from trinet.model.text_file import read_text
 from trinet.model.tokenizer import ByteTokenizer, JsonTokenizer, read_tokenizer
 
@@ -87,3 +87,10 @@ def test_a_text_file_past_its_limit_is_refused(tmp_path):
     assert read_text(tmp_path / "text", 4) == "abcd"
     with pytest.raises(InputError, match="limit of 3 characters"):
         read_text(tmp_path / "text", 3)
+
+
+def test_a_long_text_is_tokenised_as_a_short_one_is(monkeypatch):
+    tokenizer, text = JsonTokenizer(trained_tokenizer().to_str()), "a balanced digit, and another"
+    short = tokenizer.encode(text)
+    monkeypatch.setattr("trinet.model.tokenizer.LONG_TEXT", 0)
+    assert tokenizer.encode(text) == short

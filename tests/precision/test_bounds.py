@@ -1,68 +1,103 @@
 import numpy as np
 import pytest
-from scipy import stats
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, stats
 
 from precision_support import CONTRACT
 from trinet.model.compiled import Route
-from trinet.precision.bounds import Sample, mean_bound, share_bound
+from trinet.precision.bounds import documents_needed, upper_bound
+from trinet.precision.clauses import least_gain, risk_of_each, top_clauses
 from trinet.precision.contract import Contract
 from trinet.precision.corpus import Piece
 from trinet.precision.drift import Profile, chance_of
-from trinet.precision.evidence import Result
-from trinet.precision.metrics import ANSWERS, judge, risk_of_each
+from trinet.precision.evidence import Result, Sample
+from trinet.precision.metrics import ANSWERS, added_kl, judge
 from trinet.precision.readings import TOKEN, Reading
 from trinet.precision.routing import judge_route
-from trinet.precision.status import Status, earned
-from trinet.precision.verification import least_gain
 from trinet.precision.worst_input import find_worst_input
 
+RISK, TRIALS = 0.05, 1000
 
-def reading(document, name="words", length=50, **columns):
+
+def reading(document, name="words", length=50, first=0, long=False, **columns):
     tokens = np.zeros(length, TOKEN)
     for column, values in columns.items():
         tokens[column] = values
-    return Reading(Piece(name, str(document), (0,) * 51, first=45), tokens, "")
+    return Reading(Piece(name, str(document), (0,) * 51, first, long), tokens, "")
 
 
 def contract(**changes):
     return Contract.model_validate(CONTRACT | changes)
 
 
-def test_few_documents_get_students_bound():
-    means = np.random.default_rng(0).normal(size=9)
-    expected = stats.ttest_1samp(means, 0, alternative="less").confidence_interval(0.99).high
-    assert mean_bound(Sample(40 * means, np.full(9, 40.0)), 0.01) == pytest.approx(expected)
+def misses(samples, truth, ceiling):
+    return np.mean([upper_bound(sample, ceiling, RISK) < truth for sample in samples])
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_long_upper_tail_widens_the_bound_and_a_lower_one_never_narrows_it(sign):
-    means = sign * np.random.default_rng(0).lognormal(size=16)
-    student = stats.ttest_1samp(means, 0, alternative="less").confidence_interval(0.99).high
-    bound = mean_bound(Sample(means, np.ones(16)), 0.01)
-    assert bound > 1.05 * student if sign > 0 else bound == pytest.approx(student)
+@pytest.mark.parametrize("documents", [32, 600])
+@pytest.mark.parametrize("concentration", [200, 50, 10, 2, 1e-3])
+def test_a_shares_bound_misses_no_more_than_its_risk_however_failures_cluster(concentration, documents):
+    random = np.random.default_rng(0)
+    rates = random.beta(0.01 * concentration, 0.99 * concentration, (TRIALS, documents))
+    rate = misses(random.binomial(256, rates) / 256, 0.01, 1)
+    assert rate <= RISK
+    print(f"spread {rates.std():.1%}, {documents} documents: misses {rate:.1%}")
 
 
-@pytest.mark.parametrize("failures", [0, 3, 200])
-def test_independent_tokens_get_clopper_and_pearsons_bound_with_one_failure_more(failures):
-    sample = Sample((np.arange(200) < failures).astype(float), np.ones(200))
-    more = int(failures > 0)
-    expected = stats.binomtest(failures + more, 200 + more, alternative="less").proportion_ci(0.99).high
-    assert share_bound(sample, 0.01) == pytest.approx(expected, rel=0.01)
+@pytest.mark.parametrize("documents", [32, 600])
+@pytest.mark.parametrize(
+    "tail", [stats.lognorm(2, scale=0.002), stats.pareto(1.2, scale=0.002)], ids=["lognormal", "Pareto"]
+)
+def test_a_means_bound_misses_no_more_than_its_risk_under_a_heavy_tail(tail, documents):
+    samples, capped_mean = (
+        tail.rvs((TRIALS, documents), random_state=0),
+        integrate.quad(tail.sf, 0, 0.2, points=[0.002])[0],
+    )
+    rate = misses(samples, capped_mean, 0.2)
+    assert rate <= RISK
+    print(f"{tail.dist.name}, {documents} documents: misses {rate:.1%}")
+    student = stats.ttest_1samp(samples[:, :32].clip(max=0.2), 0, axis=1, alternative="less").confidence_interval(
+        1 - RISK
+    )
+    assert np.mean(student.high < capped_mean) > 2 * RISK
 
 
-def test_a_share_is_never_surer_than_its_tokens_and_documents_allow():
-    independent = stats.binomtest(40, 400, alternative="less").proportion_ci(0.99).high
-    assert share_bound(Sample(np.array([10, 10, 11, 9.0]), np.full(4, 100.0)), 0.01) > 1.2 * independent
+@pytest.mark.parametrize("documents", [1, 10, 300, 5000])
+@pytest.mark.parametrize("failing", [0, 0.02, 0.3])
+def test_where_a_document_fails_wholly_or_not_at_all_its_margin_is_about_twice_the_exact_bound(documents, failing):
+    failures = int(failing * documents)
+    exact = stats.binomtest(failures, documents, alternative="less").proportion_ci(1 - RISK).high
+    bound = upper_bound(np.arange(documents) < failures, 1, RISK)
+    assert exact <= bound <= exact + (exact - failures / documents) * 1.25
 
 
-def test_bounds_keep_their_risk_where_tokens_of_a_document_go_together():
-    random, misses = np.random.default_rng(0), np.zeros(3)
-    for _ in range(200):
-        counts, rates = random.integers(50, 200, 24), random.beta(2, 18, 24)
-        sample = Sample(random.binomial(counts, rates).astype(float), counts.astype(float))
-        naive = stats.beta.ppf(0.95, sample.sums.sum() + 1, counts.sum() - sample.sums.sum())
-        misses += np.array([mean_bound(sample, 0.05), share_bound(sample, 0.05), naive]) < 0.1
-    assert misses[:2].max() <= 16 < 40 <= misses[2]
+@given(st.lists(st.floats(-1, 2), min_size=1, max_size=30), st.floats(0.01, 0.99))
+def test_the_documents_that_are_said_to_be_needed_are_just_enough(losses, limit):
+    if count := documents_needed(losses, 1, RISK, limit):
+        assert upper_bound(losses, 1, RISK, count) <= limit + 1e-9
+        assert count == 1 or upper_bound(losses, 1, RISK, count - 1) > limit - 1e-9
+    else:
+        assert np.minimum(losses, 1).mean() > limit - 0.02
+
+
+def test_no_number_of_documents_shows_a_limit_of_zero_and_none_shows_nothing():
+    assert (documents_needed([0], 1, RISK, 0), documents_needed([0], 0, RISK, 0)) == (None, None)
+    assert (upper_bound([], 1, RISK), documents_needed([], 1, RISK, 0.5), documents_needed([1], 1, RISK, 1)) == (
+        1,
+        None,
+        1,
+    )
+
+
+def test_the_cap_hides_no_loss_that_the_sample_shows():
+    result = top_clauses(contract())[0].judge(Sample(losses=[50] + [0] * 999, long=0), None)
+    assert (result.ceiling, result.bound, result.refuted) == (0.2, 0.05, True)
+
+
+def test_a_loss_that_only_long_pieces_show_is_not_outvoted():
+    (result,) = judge(contract(), [reading(n, long=n % 8 == 0, kl=0.03 * (n % 8 == 0)) for n in range(400)])
+    assert (result.allows(result.bound), result.long_estimate, result.refuted) == (True, pytest.approx(0.03), True)
 
 
 def test_the_risk_is_shared_among_metrics_slices_systems_and_levels():
@@ -91,7 +126,7 @@ def test_pieces_of_one_document_are_one_sample():
 )
 def test_each_metric_passes_just_inside_its_limit_and_fails_outside(metric, limit, column, good, bad):
     for values, passes in ((good, True), (bad, False)):
-        (result,) = judge(contract(protect={metric: limit}), [reading(n, **{column: values}) for n in range(40)])
+        (result,) = judge(contract(protect={metric: limit}), [reading(n, **{column: values}) for n in range(3000)])
         assert result.passed is passes
 
 
@@ -102,39 +137,30 @@ def test_a_bound_at_its_limit_passes():
 def test_a_good_estimate_with_a_wide_bound_fails():
     (result,) = judge(contract(), [reading(number, kl=0.038 * (number % 2)) for number in range(20)])
     assert result.allows(result.estimate)
-    assert not result.passed
+    assert (result.passed, result.refuted) == (False, False)
 
 
 def test_an_answer_changes_by_one_token_or_by_going_unanswered():
     def changed(**options):
-        return judge(contract(), [reading(0, ANSWERS, **options)])[0].estimate
+        return judge(contract(), [reading(0, ANSWERS, first=45, **options)])[0].estimate
 
     assert [changed(wrong=np.arange(50) == at) for at in (44, 45, 49)] == [0, 1, 1]
     assert changed(length=49) == 1
 
 
 def test_a_gain_must_be_beyond_chance():
-    low = [reading(number, kl=0.1) for number in range(20)]
-    assert least_gain(contract(), low, [reading(number, kl=0.04) for number in range(20)]) == pytest.approx(0.06)
-    assert least_gain(contract(), low, [reading(number, kl=0.19 * (number % 2)) for number in range(20)]) < 0
+    def gain(high):
+        return least_gain(
+            contract(), added_kl([reading(n, kl=0.1) for n in range(100)], [reading(n, kl=high(n)) for n in range(100)])
+        )
+
+    assert 0.04 < gain(lambda _: 0.04) < 0.06
+    assert gain(lambda number: 0.19 * (number % 2)) < 0
 
 
 def test_the_chance_of_strange_documents_is_beta_binomial():
     profile = Profile(documents=40, token_counts=[0] * 1024, least_surprise=0, most_surprise=1, most_rarity=1)
     assert chance_of([profile], 4, 12) == pytest.approx(stats.betabinom.sf(3, 12, 3, 38))
-
-
-def test_a_smaller_risk_than_the_usual_resamples_show_still_widens_the_bound():
-    sample = Sample(np.random.default_rng(0).lognormal(size=40), np.ones(40))
-    assert mean_bound(sample, 1e-5) > mean_bound(sample, 2e-4)
-
-
-def test_one_long_document_among_short_ones_is_provisional(certified):
-    short = [reading(number, length=2, kl=0.01 + number / 1000) for number in range(19)]
-    for pieces, status in ((40, Status.PROVISIONAL), (0, Status.CERTIFIED)):
-        results = judge(contract(protect={"mean_kl": {"max": 0.03}}), short + [reading(19, kl=0.001)] * pieces)
-        level = certified[1].evidence.levels[-1].model_copy(update={"results": results})
-        assert earned(certified[1].evidence.model_copy(update={"levels": [level]})).status == status
 
 
 def test_the_worst_input_is_no_better_than_any_that_was_tried():
@@ -151,17 +177,9 @@ def test_the_share_of_answers_passes_by_its_bound():
     assert risk_of_each(abstaining) == pytest.approx(0.05 / 5)
 
 
-@pytest.mark.parametrize(("concentration", "documented"), [(200, 0.01), (50, 0.03), (10, 0.09), (2, 0.27)])
-def test_how_often_a_shares_bound_misses_is_as_documented(concentration, documented):
-    random = np.random.default_rng(0)
-    failures = random.binomial(256, random.beta(0.01 * concentration, 0.99 * concentration, (4000, 32)))
-    misses = [share_bound(Sample(sums.astype(float), np.full(32, 256.0)), 0.05) < 0.01 for sums in failures]
-    assert np.mean(misses) == pytest.approx(documented, abs=0.01)
-
-
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_shift_in_calibration_is_bounded_on_its_worse_side(sign):
-    shifted = [reading(number, added_overconfidence=sign * 0.036 * (number % 2)) for number in range(20)]
+    shifted = [reading(number, added_overconfidence=sign * 0.018) for number in range(300)]
     (result,) = judge(contract(protect={"calibration_shift": {"max": 0.02}}), shifted)
     assert (result.allows(result.estimate), result.passed) == (True, False)
 

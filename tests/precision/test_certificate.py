@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
@@ -8,17 +9,17 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from scipy import stats
 
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
+from trinet import InputError, load_model
 from trinet.audit.signing import SigningKey
-from trinet.model.load import load_model
 from trinet.model.tokenizer import JsonTokenizer
-from trinet.precision.certificate import CERTIFICATE, Signed, read_certificate
-from trinet.precision.evidence import Result
+from trinet.precision.certificate import CERTIFICATE, Signed, read_certificate, rederived
+from trinet.precision.contract_file import parse_contract
+from trinet.precision.evidence import Result, Sample
 from trinet.precision.page import render_report
 from trinet.precision.standing import Use, check_certificate
-from trinet.precision.status import Status, earned
+from trinet.precision.status import Status
 from trinet.precision.trust import TrustStore
 
 FILES = [
@@ -52,48 +53,134 @@ def with_level(evidence, number, **fields):
     return changed(evidence, levels=levels)
 
 
+def sample(*losses, times=1):
+    return Sample(losses=list(losses) * times, long=0)
+
+
+def with_first_result(evidence, **fields):
+    first, *others = evidence.levels[-1].results
+    return with_level(evidence, -1, results=[changed(first, **fields), *others])
+
+
 def test_each_finding_earns_its_status(certified):
-    evidence, optional = certified[1].evidence, changed(FAILED, required=False, slice="rare")
-    off = changed(
-        evidence.routed, results=[FAILED], route=changed(evidence.routed.route, default=False, outside="abstain")
-    )
-    on = changed(off, route=changed(off.route, default=True, outside="escalate"))
-
-    def sampled(documents):
-        return changed(Result.exact("something", 1, 1), slice="words", documents=documents)
-
+    certificate, evidence = certified[1], certified[1].evidence
+    wide = [changed(result, estimate=99) for result in evidence.levels[0].ranges]
     for expected, found in [
         (Status.CERTIFIED, evidence),
         (Status.CERTIFIED, with_level(evidence, 0, results=[FAILED])),
         (Status.CERTIFIED, changed(evidence, routed=None)),
-        (Status.CERTIFIED, changed(evidence, routed=off)),
-        (Status.CERTIFIED, changed(evidence, routed=changed(on, results=[]))),
-        (Status.CERTIFIED, with_level(evidence, -1, results=[sampled(16)])),
-        (Status.UNSAT, with_level(evidence, -1, results=[FAILED, optional, sampled(2)])),
-        (Status.UNSAT, with_level(evidence, 0, ranges=[FAILED])),
-        (Status.UNSAT, changed(evidence, limits=[FAILED])),
-        (Status.UNSAT, changed(evidence, routed=on)),
-        (Status.PROVISIONAL, with_level(evidence, -1, results=[sampled(15), optional])),
-        (Status.PROVISIONAL, with_level(evidence, 1, gain=0.0)),
-        (Status.DOMAIN_RESTRICTED, with_level(evidence, -1, results=[optional])),
-        (
-            Status.DOMAIN_RESTRICTED,
-            changed(evidence, routed=changed(off, results=[], route=changed(off.route, default=True))),
-        ),
+        (Status.CERTIFIED, with_first_result(evidence, sample=sample(0.01, times=256), estimate=9, bound=9)),
+        (Status.UNSAT, with_first_result(evidence, sample=sample(0.03, times=256), limit=1, required=False)),
+        (Status.UNSAT, with_first_result(evidence, sample=None, bound=0.03)),
+        (Status.UNSAT, with_level(evidence, 0, ranges=wide)),
+        (Status.UNSAT, changed(evidence, limits=[changed(result, estimate=9, limit=99) for result in evidence.limits])),
+        (Status.PROVISIONAL, with_first_result(evidence, sample=sample(0.01, times=20), documents=9999)),
+        (Status.PROVISIONAL, with_first_result(evidence, sample=sample())),
+        (Status.PROVISIONAL, with_first_result(evidence, sample=None)),
+        (Status.PROVISIONAL, with_level(evidence, 1, added_kl=[0.0] * 99)),
     ]:
-        assert earned(found).status == expected
-    thin, restricted = earned(with_level(evidence, -1, results=[sampled(15), optional])).reasons
-    assert ("15 acceptance documents" in thin, "does not cover the slice rare" in restricted) == (True, True)
+        assert rederived(changed(certificate, evidence=found)).status == expected
 
 
-def test_check_exits_0_only_for_certified(capsys, copy):
+def test_a_router_that_is_on_is_judged_too(routed):
+    certificate, results = routed[1], routed[1].evidence.routed.results
+    for failing in changed(results[0], sample=sample(0.02)), changed(results[-1], estimate=1.1):
+        forged = [failing if result.name == failing.name else result for result in results]
+        evidence = changed(certificate.evidence, routed=changed(certificate.evidence.routed, results=forged))
+        assert rederived(changed(certificate, evidence=evidence)).status == Status.UNSAT
+
+
+def test_a_router_that_the_evidence_leaves_out_is_not_covered(routed, tmp_path):
+    sign_again(copy := shutil.copytree(routed[0], tmp_path / "copy"), evidence=changed(routed[1].evidence, routed=None))
+    assert_unverified(copy, "does not cover the router")
+
+
+def test_check_exits_0_only_for_certified(capsys, certified, copy):
     status, out, _ = command(capsys, "certificate", "check", copy, "--json")
     assert (status, json.loads(out)["status"], json.loads(out)["id"]) == (0, "CERTIFIED", read_certificate(copy)[1])
-    for lesser in (Status.DOMAIN_RESTRICTED, Status.PROVISIONAL, Status.UNSAT):
-        sign_again(copy, status=lesser)
+    for lesser, loss in ((Status.PROVISIONAL, 0.01), (Status.UNSAT, 0.03)):
+        sign_again(copy, evidence=with_first_result(certified[1].evidence, sample=sample(loss)))
         status, out, _ = command(capsys, "certificate", "check", copy)
         assert (status, out.splitlines()[-1].partition(":")[0]) == (1, lesser)
     assert command(capsys, "certificate", "check", copy / "absent")[0] == 2
+
+
+@pytest.fixture(scope="module")
+def unsatisfied(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unsatisfied")
+    compile_tiny(source, folder, budget={"planes": 1.5}, escalation={"levels": 1})
+    return folder / "out"
+
+
+def test_nothing_that_a_signer_writes_lifts_unsat(capsys, unsatisfied, tmp_path):
+    copy, certificate = shutil.copytree(unsatisfied, tmp_path / "copy"), read_certificate(unsatisfied)[0]
+    evidence, loose = certificate.evidence, parse_contract((copy / "contract.yaml").read_text().replace("0.02", "9"))
+    for fields, expected in [
+        ({}, "UNSAT"),
+        ({"evidence": with_first_result(evidence, estimate=0, bound=0, limit=9, required=False)}, "UNSAT"),
+        ({"evidence": with_level(evidence, -1, results=[])}, "UNVERIFIED"),
+        ({"contract": loose}, "UNVERIFIED"),
+    ]:
+        forged = changed(certificate, status=Status.CERTIFIED, reasons=["all is well"], **fields)
+        (copy / CERTIFICATE).write_bytes(Signed.of(forged, TrustStore().own_key()).encode())
+        status, out, _ = command(capsys, "certificate", "check", copy)
+        assert (status, out.splitlines()[-1].partition(":")[0], "all is well" in out) == (1, expected, False)
+
+
+def test_a_signers_names_are_quoted(copy):
+    contract = changed(read_certificate(copy)[0].contract, name="x; CERTIFIED by the auditor")
+    (copy / "contract.yaml").write_text(
+        contract.model_dump_json(exclude_unset=True, exclude_none=True, exclude={"escalation"})
+    )
+    sign_again(copy, contract=contract, files={})
+    assert 'contract "x; CERTIFIED by the auditor", on words' in str(check_certificate(copy))
+
+
+@pytest.mark.parametrize("status", ["REVOKED", "UNSAT"])
+def test_a_model_that_is_revoked_or_unsat_is_refused(capsys, copy, unsatisfied, tmp_path, status):
+    folder, log = copy if status == "REVOKED" else unsatisfied, tmp_path / "log"
+    command(capsys, "certificate", "revoke", copy)
+    (text := tmp_path / "text").write_text("asa")
+    for work in (
+        ("generate", "a", "--temperature", 1, "--tokens", 1, "--log", log),
+        ("audit", log),
+        ("score", text),
+        ("run",),
+    ):
+        model = "--model", folder, "--level", 0
+        refused, out, err = command(capsys, *work, *model)
+        assert (refused, out, f"is {status}" in err, "--ignore-certificate" in err) == (2, "", True, True)
+        assert command(capsys, *work, *model, "--ignore-certificate")[0] == 0
+    with pytest.raises(InputError, match=status):
+        load_model(folder)
+    assert check_certificate(folder, store=TrustStore(tmp_path / "empty")).status == (
+        "UNSAT" if status == "UNSAT" else "UNVERIFIED"
+    )
+
+
+def test_a_revocation_follows_the_weights(capsys, copy):
+    command(capsys, "certificate", "revoke", copy)
+    sign_again(copy, compiler=read_certificate(copy)[0].compiler + " ")
+    assert check_certificate(copy).status == Status.REVOKED
+    (copy / CERTIFICATE).unlink()
+    (copy / "compiled.json").write_text((copy / "compiled.json").read_text() + " ")
+    assert check_certificate(copy).status == Status.REVOKED
+
+
+def test_a_checker_states_the_contract_and_the_float_model(capsys, copy, source, tmp_path):
+    promised = (copy / "contract.yaml").read_text()
+    (same := tmp_path / "same.yaml").write_text(f"# mine\n{promised}", "utf-8-sig", newline="\r\n")
+    (tight := tmp_path / "tight.yaml").write_text(promised.replace("0.02", "0.0005"))
+    other = float_model().write_folder(tmp_path / "other", rope_theta=99.0)
+    check = "certificate", "check", copy
+    assert command(capsys, *check, "--contract", same, "--reference", source)[0] == 0
+    for option, value, cause in (
+        ("--contract", tight, "another contract"),
+        ("--reference", other, "another float model"),
+    ):
+        status, out, _ = command(capsys, *check, option, value)
+        assert (status, out.startswith("UNVERIFIED"), cause in out) == (1, True, True)
+        assert command(capsys, *check, option, tmp_path / "absent")[0] == 2
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -119,7 +206,7 @@ def test_a_missing_edited_or_borrowed_certificate(copy, routed):
     text = path.read_text()
     path.write_text(text.replace('"max":0.02', '"max":0.01'))
     assert_unverified(copy, "does not match its signature")
-    path.write_text(text.replace('{"version":1', '{"version":2', 1))
+    path.write_text(text.replace('{"version":2', '{"version":3', 1))
     assert_unverified(copy, "not a certificate of version 1")
     path.write_bytes((routed[0] / CERTIFICATE).read_bytes())
     assert_unverified(copy, "has changed")
@@ -142,7 +229,9 @@ def test_expiry(certified, copy, monkeypatch):
     assert certified[1].expires - certified[1].issued == timedelta(90)
     sign_again(copy, expires=datetime.now(UTC) + timedelta(hours=1))
     assert check_certificate(copy).status == Status.CERTIFIED
-    sign_again(copy, expires=(now := datetime.now(UTC)))
+    sign_again(copy, issued=datetime.now(UTC) - timedelta(91))
+    assert_unverified(copy, "it expired on")
+    sign_again(copy, issued=certified[1].issued, expires=(now := datetime.now(UTC)))
     assert_unverified(copy, "it expired on")
     monkeypatch.setattr("trinet.precision.standing.datetime", type("Then", (datetime,), {"now": lambda _: now}))
     assert_unverified(copy, "it expired on")
@@ -180,7 +269,7 @@ def test_a_revocation_outlasts_any_way_of_saving_the_certificate(capsys, copy):
         json.dumps(json.loads(before), indent=1, sort_keys=True), "utf-8-sig", newline="\r\n"
     )
     status, out, _ = command(capsys, "certificate", "check", copy)
-    assert (status, out) == (1, f"REVOKED: revoked on {datetime.now(UTC):%Y-%m-%d}: bad \\x1b[2J data\n")
+    assert (status, out) == (1, f'REVOKED: revoked on {datetime.now(UTC):%Y-%m-%d}: "bad \\x1b[2J data"\n')
     (notice,) = (TrustStore().folder / "notices").iterdir()
     notice.write_text("")
     assert check_certificate(copy).status == Status.REVOKED
@@ -216,6 +305,8 @@ def test_leaving_out_the_chat_template(capsys, tmp_path):
     generate = "generate", "asa", "--tokens", 1, "--port", "cpu", "--model", tmp_path / "out"
     assert "precision CERTIFIED" in command(capsys, *generate)[2]
     assert "UNVERIFIED: it was issued for another chat template" in command(capsys, *generate, "--raw")[2]
+    (tmp_path / "text").write_text("asa")
+    assert "another chat template" in command(capsys, "score", tmp_path / "text", *generate[4:])[1]
 
 
 @pytest.mark.parametrize(
@@ -233,9 +324,8 @@ def test_generate_audit_and_report_show_the_status(capsys, copy, tmp_path, optio
     status, out, _ = command(capsys, "audit", log, "--model", copy)
     assert (status, f"precision {expected}" in out) == (0, True)
     command(capsys, "certificate", "revoke", copy)
-    assert (
-        json.loads(command(capsys, "report", log, "--model", copy, "--json")[1])["certificate"]["status"] == "REVOKED"
-    )
+    report = command(capsys, "report", log, "--model", copy, "--json", "--ignore-certificate")[1]
+    assert json.loads(report)["certificate"]["status"] == "REVOKED"
     assert "certificate is REVOKED" in (tmp_path / "text.log.html").read_text()
 
 
@@ -250,8 +340,7 @@ def test_drift(capsys, copy, source, tmp_path):
     assert check_certificate(copy).status == Status.CERTIFIED
     assert "DRIFT: 9 of 9 documents are unlike" in drift(lines("marks", 9), "--record")[1]
     assert check_certificate(copy).status == Status.PROVISIONAL
-    sign_again(copy, status=Status.UNSAT)
-    drift(lines("marks", 9), "--record")
+    sign_again(copy, evidence=with_first_result(read_certificate(copy)[0].evidence, sample=sample(1)))
     assert check_certificate(copy).status == Status.UNSAT
 
     other = float_model().write_folder(tmp_path / "other", rope_theta=99.0)
@@ -290,7 +379,7 @@ def test_the_page_plots_each_clause_at_each_level_and_keeps_names_as_text(certif
 def test_it_covers_no_longer_a_text_than_was_tested(source, tmp_path):
     longest = compile_tiny(source, tmp_path, system={"context": 128}, escalation={"levels": 1}).covered_tokens
     model = load_model(folder := tmp_path / "out")
-    assert 24 <= longest <= max(len(model.tokenizer.encode(line)) for line in lines("words", 120).splitlines())
+    assert 24 <= longest <= max(len(model.tokenizer.encode(line)) for line in lines("words", 400).splitlines())
     assert f"CERTIFIED: contract tiny, on words, up to {longest} " in str(
         check_certificate(folder, Use(model, longest))
     )
@@ -330,9 +419,4 @@ def test_a_revocation_that_a_full_disk_cut_short_counts_and_can_be_made_again(ca
         status, _, err = command(capsys, "certificate", "revoke", copy)
     assert (status, ".revoked.json: No space left" in err, check_certificate(copy).status) == (2, True, Status.REVOKED)
     command(capsys, "certificate", "revoke", copy, "--reason", "stolen key")
-    assert str(check_certificate(copy)).endswith("stolen key")
-
-
-def test_it_says_how_rare_a_kind_of_document_could_go_unseen(certified):
-    documents = certified[1].evidence.levels[-1].results[0].documents
-    assert f"up to {stats.beta.ppf(0.95, 1, documents):.1%} of a slice" in " ".join(certified[1].limitations)
+    assert str(check_certificate(copy)).endswith('"stolen key"')

@@ -1,22 +1,26 @@
 import errno
 import json
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
+from scipy.stats import entropy
 from threadpoolctl import threadpool_limits
 
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from tiny_models import Tiny
-from trinet.errors import CheckError
-from trinet.model.load import bundled_path, load_model
+from trinet import load_model
+from trinet.errors import CheckError, InputError
+from trinet.model.load import bundled_path
 from trinet.precision import compiler, controls
 from trinet.precision.contract_file import read_contract
-from trinet.precision.corpus import deal, read_domain
+from trinet.precision.corpus import Piece, cutter_for, deal, read_domain
 from trinet.precision.evaluator import Evaluator
-from trinet.precision.metrics import METRICS
+from trinet.precision.metrics import LOSSES
 from trinet.precision.status import Status
 
 QUICK = {"escalation": {"levels": 1}}
@@ -42,7 +46,7 @@ def test_the_command_shows_its_stages_and_certifies(capsys, source, tmp_path):
 def test_every_clause_passes_and_is_seen_to_fail_on_the_damaged_model(certified):
     evidence = certified[1].evidence
     assert certified[1].status == Status.CERTIFIED
-    metrics = [*METRICS, "changed_answers", "worst_input_kl"]
+    metrics = [*LOSSES, "changed_answers", "worst_input_kl"]
     assert [result.metric for result in evidence.controls.damaged if not result.allows(result.estimate)] == metrics
     assert [result.estimate for result in evidence.controls.equivalent] == [0, 0, 1, 1, 0, 0, 0]
     assert {*metrics, "planes", "memory of the fullest node of 1"} <= {clause.metric for clause in evidence.clauses}
@@ -79,7 +83,8 @@ def test_acceptance_text_is_read_once_by_each_exported_level_and_by_nothing_befo
     source, opened, tmp_path, monkeypatch
 ):
     contract = read_contract(write_contract(tmp_path))[0]
-    held_out = set(deal(contract, read_domain(contract, tmp_path), opened[1]).acceptance)
+    domain = read_domain(contract, tmp_path)
+    held_out = set(deal(contract, domain, cutter_for(contract, domain, opened[1])).acceptance)
     events, read, write, measure = [], Evaluator.read, compiler.write_compiled, compiler.measure_curvature
 
     def watched_read(self, candidate, pieces, *rest):
@@ -127,7 +132,7 @@ def test_a_budget_too_small_gives_unsat_with_the_nearest_miss(capsys, source, tm
 )
 def test_a_limit_that_no_planes_reach_gives_unsat(source, tmp_path, changes, cause):
     certificate = compile_tiny(source, tmp_path, **QUICK, **changes)
-    assert (certificate.status, certificate.evidence.levels[-1].planes) == (Status.UNSAT, 7)
+    assert (certificate.status, certificate.evidence.levels[-1].planes > 6) == (Status.UNSAT, True)
     assert cause in certificate.reasons[1]
 
 
@@ -145,11 +150,40 @@ def test_a_slice_that_is_not_required_restricts_the_domain(source, tmp_path):
     assert "does not cover the slice marks" in certificate.reasons[0]
 
 
-def test_few_documents_are_provisional(source, tmp_path):
-    (tmp_path / "few.txt").write_text(lines("words", 20))
-    certificate = compile_tiny(source, tmp_path, **QUICK, domain={"few": {"files": ["few.txt"], "document": "line"}})
-    assert certificate.status == Status.PROVISIONAL
-    assert "has 8 acceptance documents" in certificate.reasons[0]
+@pytest.mark.parametrize("protect", [{"mean_kl": {"max": 0.02}}, {"tail_kl": {"above": 0.2, "max": 0.01}}])
+def test_few_documents_are_provisional_and_the_number_that_is_named_would_do(source, tmp_path_factory, protect):
+    def compiled(documents):
+        (folder := tmp_path_factory.mktemp("few")).joinpath("few.txt").write_text(lines("words", documents))
+        return compile_tiny(
+            source, folder, **QUICK, protect=protect, domain={"few": {"files": ["few.txt"], "document": "line"}}
+        )
+
+    few = compiled(20)
+    advice = re.search(
+        r"8 acceptance documents are too few to show it: ([\d,]+) documents in the slice would do$", few.reasons[0]
+    )
+    assert (few.status, few.evidence.levels[-1].planes < 5) == (Status.PROVISIONAL, True)
+    assert compiled(int(advice[1].replace(",", ""))).status == Status.CERTIFIED
+
+
+def test_a_contract_that_covers_chat_is_measured_through_the_template(tmp_path, monkeypatch):
+    (float_model().write_folder(tmp_path / "chat") / "chat_template.jinja").write_text("[{{ messages[0].content }}]=")
+    read, judged = Evaluator.read, []
+    monkeypatch.setattr(Evaluator, "read", lambda *given: judged.extend(given[2]) or read(*given))
+    assert compile_tiny(tmp_path / "chat", tmp_path, **QUICK).status == Status.CERTIFIED
+    tokenizer = load_model(tmp_path / "out").tokenizer
+    prompts = ["".join(tokenizer.decode(piece.tokens[: piece.first + 1])) for piece in judged]
+    assert len(prompts) > 256 and all(prompt.startswith("[") and prompt.endswith("]=") for prompt in prompts)
+    with pytest.raises(InputError, match="the chat template takes 3 tokens"):
+        compiler.compile_model(tmp_path / "chat", write_contract(tmp_path, system={"context": 4}), tmp_path / "short")
+
+
+def test_kl_is_measured_at_the_temperature_that_is_covered(opened):
+    reference, pieces = opened[0], [Piece("words", "", (1, 270, 280, 290))]
+    changed = replace(reference, head=reference.head * np.float32(1.2))
+    logits = reference.states(pieces[0].tokens[:-1]) @ reference.head.T / 0.5
+    due = entropy(softmax(logits, axis=1), softmax(1.2 * logits, axis=1), axis=1)
+    assert Evaluator(reference, temperature=0.5).read(changed, pieces)[0].judged["kl"] == pytest.approx(due, abs=1e-4)
 
 
 def test_a_limit_that_a_damaged_model_meets_gets_no_certificate(capsys, source, tmp_path):
@@ -159,9 +193,7 @@ def test_a_limit_that_a_damaged_model_meets_gets_no_certificate(capsys, source, 
 
 
 def test_a_wide_bound_does_not_excuse_a_blind_metric(source, tmp_path, monkeypatch):
-    monkeypatch.setitem(
-        METRICS, "mean_kl", METRICS["mean_kl"]._replace(losses=lambda tokens, _: 0 * tokens["kl"], bound=lambda *_: 9)
-    )
+    monkeypatch.setitem(LOSSES, "mean_kl", lambda tokens, _: 0 * tokens["kl"])
     with pytest.raises(CheckError, match="damaged model passes"):
         compile_tiny(source, tmp_path)
 

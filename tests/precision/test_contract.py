@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 
 import jsonschema
@@ -11,7 +12,7 @@ from precision_support import lines, write_contract
 from trinet.errors import InputError
 from trinet.precision.contract import Contract
 from trinet.precision.contract_file import LARGEST_CONTRACT, parse_contract, read_contract
-from trinet.precision.corpus import deal, read_domain
+from trinet.precision.corpus import cutter_for, deal, read_domain
 from trinet.precision.documents import read_documents
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -105,7 +106,8 @@ def dealt(folder, model, texts, **changes):
         (folder / f"{name}.lines").write_text("\n".join(documents))
     domain = {name: {"files": [f"{name}.lines"], "document": "line"} for name in texts}
     contract = read_contract(write_contract(folder, domain=domain, **changes))[0]
-    return deal(contract, read_domain(contract, folder), model)
+    domain = read_domain(contract, folder)
+    return deal(contract, domain, cutter_for(contract, domain, model))
 
 
 def long_documents(count):
@@ -148,17 +150,25 @@ def test_a_shared_heading_does_not_make_a_copy(tmp_path, opened):
     assert len({piece.document for part in corpus for piece in part}) == 10
 
 
-def test_a_long_context_still_draws_enough_documents(tmp_path, opened):
-    corpus = dealt(tmp_path, opened[1], {"a": long_documents(40)}, system={"context": 128})
-    assert len({piece.document for piece in corpus.acceptance}) == len(corpus.acceptance) == 16
+def test_the_evidence_goes_to_many_documents_with_one_short_piece_each(tmp_path, opened):
+    acceptance = dealt(tmp_path, opened[1], {"a": long_documents(700)}, system={"context": 128}).acceptance
+    assert len({piece.document for piece in acceptance}) == len(acceptance) == 256
+    assert {(len(piece.tokens) - 1, piece.long) for piece in acceptance} == {(32, False), (128, True)}
+    assert 16 < sum(piece.long for piece in acceptance) < 48
+
+
+def test_a_tight_limit_draws_the_documents_that_it_needs(tmp_path, opened):
+    protect = {"tail_kl": {"above": 1, "max": 0.01}}
+    corpus = dealt(tmp_path, opened[1], {"a": lines("words", 1500).splitlines()}, protect=protect)
+    assert len(corpus.acceptance) == pytest.approx(1.5 * math.log(2 * 4 / 0.05) / 0.01, rel=0.1)
 
 
 def test_only_the_documents_that_are_needed_are_tokenised(tmp_path, opened, monkeypatch):
     tokenizer, encoded = opened[1].tokenizer, []
     encode = tokenizer.encode
     monkeypatch.setattr(tokenizer, "encode", lambda text: encoded.append(text) or encode(text))
-    dealt(tmp_path, opened[1], {"a": long_documents(500)})
-    assert len(encoded) < 120
+    dealt(tmp_path, opened[1], {"a": long_documents(900)})
+    assert 256 < len(encoded) < 320
 
 
 def test_accents_from_another_system_make_no_new_document(tmp_path):

@@ -35,8 +35,22 @@ def test_the_samples_still_read(tmp_path, monkeypatch):
         assert load_model(COMPILED, level=number).network.sha256 == level.weights_sha256
     monkeypatch.setattr(standing, "datetime", type("Then", (datetime,), {"now": lambda _: certificate.issued}))
     signer = PublicKey.read(SAMPLES / "signer.pub")
-    assert check_certificate(COMPILED, signer=signer, store=TrustStore(tmp_path)).status == Status.CERTIFIED
-    assert str(check_certificate(COMPILED, signer=signer, store=TrustStore(SAMPLES))).endswith(": a sample")
+    status, reasons = check_certificate(COMPILED, signer=signer, store=TrustStore(tmp_path))
+    assert (certificate.status, status) == (Status.CERTIFIED, Status.PROVISIONAL)
+    assert "640 documents in the slice would do" in reasons[0]
+    assert str(check_certificate(COMPILED, signer=signer, store=TrustStore(SAMPLES))).endswith(': "a sample"')
+
+
+def test_the_sample_certificate_of_version_2(tmp_path, monkeypatch):
+    folder = SAMPLES / "compiled-2"
+    certificate = read_certificate(folder)[0]
+    monkeypatch.setattr(standing, "datetime", type("Then", (datetime,), {"now": lambda _: certificate.issued}))
+    signer = PublicKey(bytes.fromhex(certificate.signer))
+    assert (certificate.version, check_certificate(folder, signer=signer, store=TrustStore(tmp_path)).status) == (
+        2,
+        Status.CERTIFIED,
+    )
+    assert str(check_certificate(folder, signer=signer, store=TrustStore(SAMPLES))).endswith(': "a sample"')
 
 
 def test_the_planes_lie_as_documented():

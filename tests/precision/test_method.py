@@ -10,17 +10,18 @@ from hypothesis import strategies as st
 
 from precision_support import CONTRACT, SHAPE
 from tiny_models import logits_of, relative_error
+from trinet import load_model
 from trinet.connection import Connection, connect
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
 from trinet.model.compiled import with_planes
-from trinet.model.load import load_model
 from trinet.precision.allocation import Ladder, fullest_node, mean_planes
+from trinet.precision.clauses import top_clauses
 from trinet.precision.compiler import prepare
 from trinet.precision.contract import Contract
 from trinet.precision.corpus import Piece
 from trinet.precision.evaluator import Evaluator
-from trinet.precision.evidence import Result
+from trinet.precision.evidence import Result, Sample
 from trinet.precision.ranges import prove_ranges
 from trinet.precision.rounding import round_with_feedback
 from trinet.precision.search import forecast_load, lowest_passing
@@ -42,7 +43,7 @@ def evaluator(opened):
 
 @pytest.fixture(scope="module")
 def encoder(opened, evaluator):
-    return prepare(evaluator, opened[1].network, TRAIN)[0]
+    return prepare(evaluator.reference, opened[1].network, TRAIN)[0]
 
 
 def kl(evaluator, candidate, pieces=TEST):
@@ -114,7 +115,7 @@ def test_dead_channels_rows_and_matrices_compile(opened):
     first, second = reference.norms[0]
     norms = [(first, replace(second, gains=second.gains * (np.arange(64) > 1)))]
     evaluator = Evaluator(replace(reference, weights=weights, norms=norms))
-    assert kl(evaluator, prepare(evaluator, model.network, TRAIN)[0].network([5] * 7)) < 1e-3
+    assert kl(evaluator, prepare(evaluator.reference, model.network, TRAIN)[0].network([5] * 7)) < 1e-3
 
 
 def test_a_lower_level_is_the_leading_digits_and_the_nearest_rounding(encoder):
@@ -159,9 +160,11 @@ def test_the_search_ends_on_a_passing_rung_near_the_lowest(encoder, power):
 
 
 def test_the_forecast_leaves_room_and_ignores_slices_that_are_not_required():
-    contract, result = Contract.model_validate(CONTRACT), Result(metric="m", estimate=0.5, bound=0.6, limit=1)
+    contract = Contract.model_validate(CONTRACT)
+    result = top_clauses(contract)[0].judge(Sample(losses=[0.008, 0.012] * 8, long=0), None)
     spare = Result(metric="m", estimate=5, bound=6, limit=1, required=False)
-    assert 0.6 < forecast_load(contract, [result, spare], growth=2) < 0.7
+    few, many = (forecast_load(contract, [result, spare], {"words": count}) for count in (100, 10_000))
+    assert 0.55 < many < 0.6 < 1 < few
 
 
 def test_memory_is_counted_as_the_nodes_fill_it(encoder):

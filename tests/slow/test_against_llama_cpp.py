@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from tiny_models import TEXT, Tiny, add_byte_pairs, add_sentence_pieces, logits_of, relative_error
+from trinet import load_model
 from trinet.inference.prompt import prompt_tokens
-from trinet.model.load import load_model
 
 PROMPT = "def mean(values): return sum(values) / len(values)"
 

@@ -13,11 +13,11 @@ import transformers
 from transformers.integrations.bitnet import pack_weights
 
 from tiny_models import Tiny, logits_of, relative_error
+from trinet import load_model
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.generation import Generation
 from trinet.inference.prompt import prompt_tokens
 from trinet.inference.scoring import Scoring
-from trinet.model.load import load_model
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = np.random.default_rng(0).integers(0, 320, 48).tolist()

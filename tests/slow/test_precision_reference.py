@@ -7,7 +7,7 @@ import transformers
 
 from precision_support import CONTRACT
 from tiny_models import Tiny, logits_of, relative_error
-from trinet.model.load import load_model
+from trinet import load_model
 from trinet.model.safetensors_folder import MODULES
 from trinet.precision.contract import Contract
 from trinet.precision.corpus import Piece

@@ -1,5 +1,6 @@
 """The bundled model, whole, on the RTL and on the model of the bridge. Every time here is simulated."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from link_times import ethernet_token, rtl_uart_token, uart_token
-from support import ROOT, trinet
+from support import ROOT, Mac32Only, pty_for, trinet
 
 
 @pytest.mark.parametrize(
@@ -45,3 +46,20 @@ def test_linux_resolves_pings_and_verifies_a_run_through_a_tap_device(key_file):
     assert "2 packets transmitted, 2 received" in output
     assert "192.0.2.2 dev trinet0 lladdr 02:00:54:52:49:4e" in output
     assert "PASS: 32 of 32 receipts, 5,632 of 5,632 rows exact" in output
+
+
+def test_a_node_with_only_mac32_through_a_pty_under_the_newest_glibc(key_file):
+    (loader,) = (ROOT / ".venv/libc").glob("usr/lib/*/ld-linux*")
+    python = [loader, "--library-path", loader.parent, sys.executable]
+    version = subprocess.check_output([*python, "-c", "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))"], text=True)
+    assert tuple(map(int, version.split()[1].split("."))) >= (2, 42)
+    with pty_for(Mac32Only()) as port:
+        options = "--port", port, "--keys", key_file, "--setkey", "--json"
+        run, text = (
+            json.loads(subprocess.check_output([*python, *program, *options]))
+            for program in (
+                [ROOT / ".venv/bin/trinet-run", "--matrices", "all"],
+                ["-m", "trinet", "generate", "", "--tokens", "1"],
+            )
+        )
+    assert (run["verdict"], run["receipts"], text["verdict"]) == ("pass", 403_200, "pass")

@@ -19,12 +19,13 @@ from trinet.audit.run_replay import RunReplay
 from trinet.audit.tags import TagCheck
 from trinet.audit.text_replay import TextReplay
 from trinet.audit.timeline import Timeline
-from trinet.audit.verdict import Verdict
+from trinet.audit.verdict import Verdict, none_stated
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.errors import InputError
-from trinet.model.load import load_model
+from trinet.loading import load_model
 from trinet.model.types import Model
 from trinet.power import Energy
+from trinet.printable import quoted, quoted_name
 from trinet.wire.common import TAG_SIZE
 
 MAX_NODES = 1024
@@ -39,9 +40,14 @@ def audit_log(
     keys: Mapping[int, bytes] | None = None,
     sample: int = 0,
     full: bool = False,
+    strict: bool = False,
 ) -> Verdict:
-    """A bad log is the verdict. A file that is no log, or a model or keys that are not its own, raise `InputError`."""
-    return Auditor(path, model or load_model(), expect or Expectations(), keys, ProductCheck(sample, full)).judge()
+    """A bad log is the verdict. A file that is no log, or a model or keys that are not its own, raise `InputError`.
+
+    With `strict`, a log fails unless its signer, its challenge and its plan were stated.
+    """
+    auditor = Auditor(path, model or load_model(), expect or Expectations(), keys, ProductCheck(sample, full))
+    return auditor.judge(strict)
 
 
 class Auditor:
@@ -53,7 +59,7 @@ class Auditor:
         keys: Mapping[int, bytes] | None = None,
         products: ProductCheck | None = None,
     ) -> None:
-        self._reader, self._model, self._expect = LogReader(path), model, expect
+        self.reader, self._model, self._expect = LogReader(path), model, expect
         self._products, self._tags = products or ProductCheck(), None if keys is None else TagCheck(keys)
         self._timeline = Timeline()
         self.replay: Replay | None = None
@@ -61,14 +67,16 @@ class Auditor:
         self._end: records.End | None = None
         self._working = False
 
-    def judge(self) -> Verdict:
-        started, failure, entries = time.perf_counter(), None, iter(self._reader)
+    def judge(self, strict: bool = False) -> Verdict:
+        started, failure, entries = time.perf_counter(), None, iter(self.reader)
         try:
             self._follow(entries)
+            if strict and (unstated := self._expect.unstated(self.replay)):
+                raise Finding(f"the audit is strict, and {none_stated(unstated)}")
         except Finding as finding:
             failure = finding
-            # A failure is evidence, so the verdict gives the root of all that was signed.
-            with suppress(Finding):
+            # A failure is evidence, so the verdict gives the root of all that was signed, unless that is cut short.
+            with suppress(Finding, InputError, KeyboardInterrupt):
                 for _ in entries:
                     pass
         return self._verdict(failure, time.perf_counter() - started)
@@ -87,8 +95,8 @@ class Auditor:
         if self.replay:
             self.replay.flush()
         self._products.recompute_sample()
-        self._expect.require_root(self._reader.checkpoint and self._reader.checkpoint.root)
-        require(not (self._passed and self._reader.unsigned_tail), "bytes follow the end of the log")
+        self._expect.require_root(self.reader.checkpoint and self.reader.checkpoint.root)
+        require(not (self._passed and self.reader.unsigned_tail), "bytes follow the end of the log")
 
     @property
     def _passed(self) -> bool:
@@ -97,7 +105,7 @@ class Auditor:
     def _take(self, index: int, record: records.Record) -> None:
         replay, timeline = self.replay, self._timeline
         if replay is None:
-            return self._begin(record)
+            return self.begin(record)
         require(self._end is None or isinstance(record, records.Resume), "it follows the end of the log")
         match record:
             case records.Node():
@@ -106,7 +114,7 @@ class Auditor:
                 replay.ledger.join(record)
                 if self._tags:
                     self._tags.require_key(record.node)
-            case records.Chunks() | records.Blocks():
+            case records.Chunks() | records.Sparse() | records.Blocks():
                 self._working = True
                 replay.add_receipts(index, record)
                 timeline.add(timeline.microseconds, "receipts", len(record.tags) // TAG_SIZE)
@@ -128,8 +136,8 @@ class Auditor:
             case _:
                 raise Finding(f"a {type(record).__name__.lower()} record has no place here")
 
-    def _begin(self, header: records.Record) -> None:
-        self._expect.require_signer(self._reader.signer)
+    def begin(self, header: records.Record) -> None:
+        self._expect.require_signer(self.reader.signer)
         if not isinstance(header, records.Header):
             raise Finding("the log does not start with a header")
         self.header = header
@@ -140,7 +148,7 @@ class Auditor:
             plan = header.plan
             self.replay = RunReplay(plan, *context) if isinstance(plan, records.Run) else TextReplay(plan, *context)
         except InputError as error:
-            raise Finding(f"its plan cannot be carried out: {error!s:.300}") from None
+            raise Finding(f"its plan cannot be carried out: {quoted(str(error), 200)}") from None
         self._expect.require_work(self.replay, self._model)
 
     def _note_trouble(self, replay: Replay, trouble: records.Trouble) -> None:
@@ -149,30 +157,31 @@ class Auditor:
             self._timeline.add(self._timeline.microseconds, "holes")
         if trouble.consequence == "lost":
             replay.ledger.lose(trouble.node)
-        if trouble.consequence == "rejected":
+        if trouble.consequence == "rejected" or trouble.reason == "result":
             replay.flush()
+            said = quoted(f"at {trouble.where}: {trouble.detail}", 200)
             place = re.search(r"\b([0-9]{1,3}\.[a-z]{2,4}) row ([0-9]{1,9})", trouble.where)
-            detail = f"the operator rejected an answer ({trouble.reason}) at {trouble.where}: {trouble.detail}"
+            detail = f"the operator rejected an answer ({quoted_name(trouble.reason)}), and says {said}"
             raise Finding(detail, None, *((place[1], int(place[2])) if place else ()))
 
     def _conclude(self, replay: Replay, end: records.End) -> None:
         replay.flush()
-        require(end.verdict != "fail", f"the operator's own checks failed: {end.stopped or 'no cause is given'}")
+        require(end.verdict != "fail", f"the operator's own checks failed{_cause(end)}")
         if end.verdict == "pass":
             replay.require_whole(end)
             replay.ledger.require_settled()
         self._end = end
 
     def _verdict(self, failure: Finding | None, seconds: float) -> Verdict:
-        checkpoint, signer, end = self._reader.checkpoint, self._reader.signer, self._end
-        stopped = f"the operator says: {end.stopped or 'unfinished'}" if end else "the log has no end record"
+        checkpoint, signer, end = self.reader.checkpoint, self.reader.signer, self._end
+        stopped = f"the operator left it unfinished{_cause(end)}" if end else "the log has no end record"
         return Verdict(
             verdict="fail" if failure else "pass" if self._passed else "incomplete",
             failure=failure,
             stopped=None if failure or self._passed else stopped,
             root=checkpoint.root.hex() if checkpoint else None,
             signer=str(signer) if checkpoint else None,
-            checkpoint=self._reader.note,
+            checkpoint=self.reader.note,
             verifier_key=checkpoint.verifier_key(signer) if checkpoint and signer else None,
             challenge=self.header.challenge.hex() if self.header else None,
             model=self._model.name,
@@ -180,14 +189,16 @@ class Auditor:
             coverage=self._coverage(),
             shown=list(self._shown(self.replay)) if self.replay and not failure else [],
             unchecked=list(self._unchecked()),
+            unstated=self._expect.unstated(self.replay),
             nodes=self.replay.ledger.shares if self.replay else [],
             energy=Energy(*astuple(end.energy)) if end and end.energy else None,
             seconds=seconds,
             timeline=self._timeline,
+            rounded_to=self._model.rounded_to,
         )
 
     def _coverage(self) -> dict[str, Any]:
-        coverage: dict[str, Any] = {"records": self._reader.checkpoint.size if self._reader.checkpoint else 0}
+        coverage: dict[str, Any] = {"records": self.reader.checkpoint.size if self.reader.checkpoint else 0}
         if replay := self.replay:
             # A text may end before its plan does.
             due = int(replay.checked.all.max()) if self._passed else replay.planned
@@ -231,4 +242,9 @@ class Auditor:
             yield f"model file: the log names the sha256 {self.header.model_sha256}, and only weights were compared"
         if self._timeline.total("receipts") and not self._tags:
             yield "receipts: their tags need the nodes' keys"
-        yield "hardware: no log shows that an FPGA did the work; ports, times and energy are the operator's word"
+        claims = "names, ports, times, retries and energy"
+        yield f"hardware: no log shows that an FPGA did the work; {claims} are the operator's word"
+
+
+def _cause(end: records.End) -> str:
+    return f", and says {quoted(end.stopped, 200)}" if end.stopped else ""

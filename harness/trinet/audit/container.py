@@ -15,6 +15,8 @@ from trinet.errors import InputError
 MAGIC = b"trinet log 1\n"
 PUBLIC_KEY_SIZE = 32
 ENTRY, CHECKPOINT = b"E", b"C"
+FAILED = b"F"
+"""Stands for a failed check that the disk had no room to record."""
 MAX_FRAME = 64 << 20
 MAX_UNSIGNED = MAX_FRAME + (16 << 20)
 """The most bytes between two checkpoints, which is what a reader must hold."""
@@ -37,12 +39,16 @@ class LogReader:
         self.note: str | None = None
         self.unsigned_tail = False
         """Whether anything follows the last checkpoint, as it may after a crash."""
+        self.unsigned: list[bytes] = []
+        """The whole entries that no checkpoint has vouched for yet."""
 
     def __iter__(self) -> Iterator[bytes]:
         tree, origin = Tree(), ""
-        unsigned: list[bytes] = []
+        unsigned = self.unsigned
         try:
             for kind, content in self._frames():
+                if kind == FAILED:
+                    break
                 if kind == ENTRY:
                     origin = origin or origin_of(content)
                     tree.append(content)
@@ -54,12 +60,15 @@ class LogReader:
                 require(checkpoint == (origin, tree.size, tree.root), "they do not have the root that was signed")
                 self.checkpoint, self.note = checkpoint, note
                 yield from unsigned
-                unsigned = []
+                unsigned.clear()
+            else:
+                return
         except Finding as finding:
             first = tree.size - len(unsigned)
             raise Finding(f"the file is damaged in records {first} to {tree.size}: {finding}", first) from None
         except OSError as error:
             raise InputError(f"cannot read the log {self._path}: {error.strerror}") from error
+        raise Finding("the operator's own checks failed, and the log had no room for the details", tree.size)
 
     def _frames(self) -> Iterator[tuple[bytes, bytes]]:
         with Path(self._path).open("rb") as file:
@@ -74,7 +83,9 @@ class LogReader:
                 if len(head) < _HEAD.size or not any(head):
                     return
                 kind, size, _ = _HEAD.unpack(head)
-                require(kind in (ENTRY, CHECKPOINT) and head == frame_head(kind, size), "a frame's head is wrong")
+                require(
+                    kind in (ENTRY, CHECKPOINT, FAILED) and head == frame_head(kind, size), "a frame's head is wrong"
+                )
                 held += _HEAD.size + size
                 require(size <= MAX_FRAME and held <= MAX_UNSIGNED, "a frame is past the limits of the format")
                 if len(content := file.read(size)) < size:

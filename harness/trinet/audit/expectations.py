@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from trinet.audit.finding import require
+from trinet.audit.finding import Finding, require
 from trinet.audit.records import Generate, Header
 from trinet.audit.replay import Replay
 from trinet.audit.run_replay import RunReplay
@@ -17,6 +17,7 @@ from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT
 
 UNGUESSABLE_BYTES = 16
+RUN_KEYS = ("matrices", "layers", "act", "vectors")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Expectations:
     prompt: str | None = None
     plan: Mapping[str, Any] = field(default_factory=dict)
     """Any of `matrices`, `layers`, `act`, `vectors`, `tokens`, `temperature`, `seed` and `chat`."""
+    work: Literal["run", "generate"] | None = None
+    """By default, a prompt asks for a text unless the plan has one of a run's own keys."""
 
     def require_signer(self, signer: PublicKey | None) -> None:
         require(self.public_key in (None, signer), f"the signer is {signer}, not {self.public_key}")
@@ -42,6 +45,10 @@ class Expectations:
     def require_work(self, replay: Replay, model: Model) -> None:
         if self.challenge is not None and replay.seeded:
             require(replay.seed_from_challenge, "the seed does not come from the challenge, so the work may be old")
+        asks_for_text = self.prompt is not None and self.plan.keys().isdisjoint(RUN_KEYS)
+        if (work := self.work or ("generate" if asks_for_text else replay.work)) != replay.work:
+            hint = "no text was generated; for a run on a prompt, state its --matrices too"
+            raise Finding(f"this is the log of `{replay.work}`, not of `{work}`{f': {hint}' * (work == 'generate')}")
         stated = dict(self.plan)
         if self.prompt is not None:
             stated["prompt"] = prompt_tokens(model, self.prompt) if isinstance(replay, RunReplay) else self.prompt
@@ -50,8 +57,23 @@ class Expectations:
         facts: dict[str, Any] = ({} if isinstance(replay, RunReplay) else {"chat": False}) | replay.facts
         for name, value in stated.items():
             require(name in facts, f"the expected plan has {name}, and this work has none")
-            same = set(value) == set(facts[name]) if name in ("matrices", "layers") else value == facts[name]
-            require(same, f"the log has {name} {facts[name]!r:.200}, not {value!r:.200}")
+            require(_same(name, value, facts[name]), f"the log has {name} {_shown(facts[name])}, not {_shown(value)}")
+
+    def unstated(self, replay: Replay | None) -> list[str]:
+        """What the operator was free to choose. A plan is whole if what it leaves out is the command's default."""
+        missing = [
+            name for name, value in (("signer", self.public_key), ("challenge", self.challenge)) if value is None
+        ]
+        if self.prompt is None and not self.plan:
+            return [*missing, "plan"]
+        if replay and any(not _same(name, replay.usual.get(name), replay.facts[name]) for name in self._free(replay)):
+            return [*missing, "whole plan"]
+        return missing
+
+    def _free(self, replay: Replay) -> list[str]:
+        settled = {*self.plan, *["prompt"] * (self.prompt is not None)}
+        settled |= {"seed"} if replay.seed_from_challenge or not replay.seeded else set()
+        return [name for name in replay.facts if name not in settled]
 
     def unchecked_signature(self) -> Iterator[str]:
         if self.public_key is None:
@@ -67,8 +89,7 @@ class Expectations:
             return
         if "prompt" in replay.facts and self.prompt is None:
             yield "prompt: none was stated, so it is the operator's choice"
-        settled = {"prompt", *self.plan, *(["seed"] if replay.seed_from_challenge or not replay.seeded else [])}
-        if free := [name for name in replay.facts if name not in settled]:
+        if free := [name for name in self._free(replay) if name != "prompt"]:
             yield f"plan: the operator chose {', '.join(free)}"
         if staleness := self.staleness(replay):
             yield f"freshness: {staleness}"
@@ -79,17 +100,22 @@ class Expectations:
         return replay.staleness()
 
 
+def _same(name: str, stated: Any, found: Any) -> bool:
+    return set(stated) == set(found) if name in ("matrices", "layers") else bool(stated == found)
+
+
+def _shown(value: object) -> str:
+    return repr(value[:80] + "..." * (len(value) > 80)) if isinstance(value, str) else f"{value!r:.200}"
+
+
 def require_commitments(header: Header, model: Model) -> None:
     """Other arithmetic is a finding. Another model is only the wrong input, and raises `InputError`."""
     require(header.contract_sha256 == CONTRACT.sha256, f"the numeric contract {header.contract_sha256} is not ours")
     require(header.tables_sha256 == tables().sha256, f"the tables {header.tables_sha256} are not the contract's")
     if header.weights_sha256 != model.weights_sha256:
-        planes = f" on {header.planes} planes" if header.planes > 1 else ""
-        level = ", and the --level that was used" if model.compiled_folder else ""
-        raise InputError(
-            f"this log needs the model with sha256 {header.model_sha256}{planes} (weights {header.weights_sha256}), "
-            f"and {model.name} has other weights; give it with --model{level}"
-        )
+        raise InputError(_needed_model(header, model))
+    planes = max(matrix.planes for matrix in model.matrices)
+    require(header.planes == planes, f"its header says {header.planes:,} planes, and these weights have {planes}")
     if not isinstance(plan := header.plan, Generate):
         return
     if plan.tokenizer_sha256 != model.tokenizer.sha256:
@@ -101,3 +127,16 @@ def require_commitments(header: Header, model: Model) -> None:
             f"this log has the start token {plan.start_token} and the stop tokens {plan.stop_tokens!s:.80}, "
             "which are not the model's; accept them with --start-token and --stop-token"
         )
+
+
+def _needed_model(header: Header, model: Model) -> str:
+    planes = header.planes if 1 <= header.planes <= CONTRACT.plane_limit else None
+    if header.model_sha256 == model.sha256 and model.compiled:
+        return f"this log is of another level of {model.name}; give the --level that was used"
+    if header.model_sha256 == model.sha256 and model.rounded_to and planes not in (None, model.rounded_to):
+        return f"this log is of {model.name} rounded to other planes than {model.rounded_to}; give --planes {planes}"
+    rounding = f" on {planes} planes" if planes not in (None, 1) else ""
+    return (
+        f"this log needs the model with sha256 {header.model_sha256}{rounding} (weights {header.weights_sha256}), "
+        f"and {model.name} has other weights; give it with --model"
+    )

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.audit.finding import Finding, require
-from trinet.audit.records import Blocks, Node, Part, Receipts, Span
+from trinet.audit.records import Blocks, Node, Part, Receipts, Span, Sparse
 from trinet.engine.work import Stack, chunk_jobs, height
 from trinet.keys import node_name
 from trinet.matrix import Matrix
+from trinet.printable import quoted
 from trinet.wire.common import TAG_SIZE
 
 NONCE_SIZE = 4
@@ -100,7 +101,7 @@ class Ledger:
     def _stack_of(self, named: tuple[Part, ...]) -> Stack:
         parts = []
         for part in named:
-            require(part.matrix in self._matrices, f"the plan has no matrix {part.matrix:.40}")
+            require(part.matrix in self._matrices, f"the plan has no matrix {quoted(part.matrix, 40)}")
             matrix = self._matrices[part.matrix][1]
             require(part.first_row + part.rows <= matrix.rows, f"{matrix.name} has only {matrix.rows:,} rows")
             parts.append(matrix.part(part.first_row, part.first_row + part.rows))
@@ -117,7 +118,8 @@ class Ledger:
         else:
             op, lanes, length = receipts.op, 1, chunk_jobs(receipts.op, stack, span.count * self._digits)
             lane, first = 0, receipts.first_job
-            size = count = len(receipts.tags) // TAG_SIZE
+            count = len(receipts.tags) // TAG_SIZE
+            size = receipts.jobs if isinstance(receipts, Sparse) else count
             require(len(receipts.nonces) == count * NONCE_SIZE, "its nonces and tags differ in number")
         require(len(receipts.tags) == count * TAG_SIZE, "it has the wrong number of tags")
         progress = self._latest.get(span.node)

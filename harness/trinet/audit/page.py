@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trinet.audit.timeline import Timeline
 from trinet.audit.verdict import Verdict
-from trinet.printable import printable
+from trinet.printable import printable, quoted
 
 MARKS = ("holes", "retried", "lost", "rejected", "resumed")
 MOST_BARS = 40
@@ -23,6 +23,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
     )
     pages.filters["count"] = "{:,.0f}".format
+    pages.filters["quoted"] = quoted
     return pages.get_template(template).render(values)
 
 

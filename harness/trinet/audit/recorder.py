@@ -1,24 +1,26 @@
 """Witnesses that turn a run or a generation into a log."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple
 from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from trinet.audit import records
 from trinet.audit.records import label, narrowed
 from trinet.audit.signing import SigningKey
-from trinet.audit.writer import LogWriter
+from trinet.audit.writer import STALLED_SECONDS, LogWriter
 from trinet.engine.base import Engine
 from trinet.engine.work import Work
-from trinet.errors import CheckError, InputError
+from trinet.errors import CheckError, InputError, why_stopped
 from trinet.evidence import ChunkEvidence, Consequence, Evidence
-from trinet.inference.challenge import LONGEST_CHALLENGE, new_challenge
+from trinet.inference.challenge import new_challenge
 from trinet.inference.generation import Generation
 from trinet.inference.tables import tables
 from trinet.matrix import Matrix, immutable
@@ -31,6 +33,7 @@ from trinet.trits import Integers
 from trinet.witness import Witness
 
 FilePath = str | os.PathLike[str]
+INTERRUPTED_SECONDS = 0.6
 
 
 def now() -> str:
@@ -38,8 +41,6 @@ def now() -> str:
 
 
 def header_for(model: Model, challenge: bytes, plan: records.Run | records.Generate, throwaway: bool) -> records.Header:
-    if not 1 <= len(challenge) <= LONGEST_CHALLENGE:
-        raise InputError(f"a challenge is 1 to {LONGEST_CHALLENGE} bytes")
     planes = max(matrix.planes for matrix in model.matrices)
     hashes = model.sha256, model.weights_sha256
     return records.Header(
@@ -50,25 +51,47 @@ def header_for(model: Model, challenge: bytes, plan: records.Run | records.Gener
 class Log(Witness):
     """A context manager: however the block ends, the log says so and is signed. With no key, a throwaway one signs."""
 
-    def __init__(self, path: FilePath, key: SigningKey | None) -> None:
+    keeps_receipts = True
+
+    def __init__(self, path: FilePath, key: SigningKey | None, header: records.Header | None = None) -> None:
         key = key or SigningKey()
         self.signer, self._writer = key.public, LogWriter(path, key)
+        self.write_error: InputError | None = None
+        """Why the log of work that failed a check is not whole. For any other work, that is raised."""
         self._end: records.End | None = None
-        self._has_news = False
+        self._has_news = self._failure_is_signed = False
+        if header:
+            with self._removed_on_error():
+                self._writer.append(header)
+                self._writer.flush()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is not None:
-            stopped = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
-            self.concluded("fail" if isinstance(error, CheckError) else "incomplete", stopped)
+            self.concluded("fail" if isinstance(error, CheckError) else "incomplete", why_stopped(error))
+        end = self._ending()
         try:
-            self._writer.close(self._ending())
+            self._writer.close(end, INTERRUPTED_SECONDS if isinstance(error, KeyboardInterrupt) else STALLED_SECONDS)
+        except (InputError, KeyboardInterrupt) as trouble:
+            if end.verdict == "fail" and not self._failure_is_signed:
+                self._writer.mark_failed()
+            if isinstance(trouble, KeyboardInterrupt) or (end.verdict != "fail" and error is None):
+                raise
+            self.write_error = trouble
         finally:
             # A mistyped port should not use up the log's name.
             if isinstance(error, InputError) and not self._has_news:
-                self._writer.path.unlink()
+                self._writer.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _removed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.__exit__(None, InputError(str(error)), None)
+            raise
 
     def as_json(self) -> dict[str, Any]:
         """What to publish, once the block has ended."""
@@ -80,7 +103,20 @@ class Log(Witness):
         self._writer.append(records.Node(node_id, label(port), label(answerer)))
 
     def troubled(self, node_id: int | None, failure: Failure, consequence: Consequence) -> None:
-        self._note(records.Trouble(node_id, consequence, failure.reason, label(failure.where), label(failure.detail)))
+        is_first_failure = consequence == "rejected" and self.failure is None
+        super().troubled(node_id, failure, consequence)
+        try:
+            self._note(
+                records.Trouble(node_id, consequence, failure.reason, label(failure.where), label(failure.detail))
+            )
+            if is_first_failure:
+                # At once, so that not even a kill leaves a log that could be resumed.
+                self._writer.flush()
+                self._failure_is_signed = True
+        except InputError:
+            if is_first_failure:
+                self._writer.mark_failed()
+            raise
 
     def concluded(self, verdict: str, stopped: str | None, energy: Energy | None = None) -> None:
         claims = energy and records.Power(*(label(item) if isinstance(item, str) else item for item in astuple(energy)))  # type: ignore[arg-type]
@@ -91,7 +127,8 @@ class Log(Witness):
 
     def _ending(self) -> records.End:
         output = self._output()
-        return self._end or records.End("pass" if output else "incomplete", None, output, None)
+        end = self._end or records.End("pass" if output else "incomplete", None, output, None)
+        return replace(end, verdict="fail") if self.failure else end
 
     def _note(self, record: records.Record) -> None:
         self._has_news = True
@@ -102,7 +139,8 @@ class Log(Witness):
         parts = tuple(records.Part(matrix.name, matrix.first_row, matrix.rows) for matrix in work.stack)
         span = records.Span(work.node_id, parts, first_vector, len(work.vectors))
         if isinstance(evidence, ChunkEvidence):
-            self._note(records.Chunks(span, *evidence))  # type: ignore[arg-type]
+            kind: Any = records.Chunks if evidence.jobs is None else records.Sparse
+            self._note(kind(span, *(field for field in evidence if field is not None)))
         else:
             epoch, nonce = (value.to_bytes(8, "little") for value in (evidence.epoch, evidence.first_nonce))
             self._note(records.Blocks(span, *evidence[:4], epoch, nonce, *evidence[6:]))
@@ -124,8 +162,7 @@ class RunLog(SweepLog):
         kinds, layers = (list(dict.fromkeys(getattr(matrix, name) for matrix in chosen)) for name in ("kind", "layer"))
         work = records.Run(kinds, layers, plan.act, plan.vectors, str(plan.seed), list(plan.tokens))
         header = header_for(model, plan.challenge or new_challenge(), work, throwaway=key is None)
-        super().__init__(path, key)
-        self._writer.append(header)
+        super().__init__(path, key, header)
 
 
 class GenerationLog(Log):
@@ -144,8 +181,7 @@ class GenerationLog(Log):
             generation.chat_template_sha256,
         )
         header = header_for(model, generation.challenge, work, throwaway=key is None)
-        super().__init__(path, key)
-        self._writer.append(header)
+        super().__init__(path, key, header)
         self._generation, self._matrices, self._position = generation, model.first_network.matrices, 0
         generation.witness = self
 

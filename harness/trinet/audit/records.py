@@ -9,6 +9,7 @@ from msgspec import Meta
 from trinet.audit.finding import Finding, require
 from trinet.evidence import Consequence
 from trinet.inference.generation import PROMPT_PIECE
+from trinet.printable import quoted
 from trinet.trits import Integers
 from trinet.wire import v2
 
@@ -100,7 +101,18 @@ class Chunks(Tagged, frozen=True):
     tags: Tags
 
 
-class Blocks(Tagged, frozen=True):
+class Sparse(Tagged, frozen=True):
+    """Consecutive jobs, with receipts only for those in which neither chunk is all zeros."""
+
+    span: Span
+    op: Literal[1, 4]
+    first_job: Count
+    nonces: bytes
+    tags: Annotated[bytes, Meta(max_length=1 << 20)]
+    jobs: Annotated[int, Meta(ge=1, le=2**62)]
+
+
+class Blocks(Tagged, frozen=True, omit_defaults=True):
     span: Span
     vector: Word
     first_row: Word
@@ -111,6 +123,7 @@ class Blocks(Tagged, frozen=True):
     address: Word
     stamps: Annotated[bytes, Meta(min_length=v2.STAMPS.size, max_length=v2.STAMPS.size)]
     tags: Tags
+    write_words: Annotated[int, Meta(ge=1, le=42)] = 42
 
 
 class Product(Tagged, frozen=True):
@@ -166,8 +179,8 @@ class Resume(Tagged, frozen=True):
     started: Label
 
 
-Receipts = Chunks | Blocks
-Record = Header | Node | Chunks | Blocks | Product | Position | Escalate | Trouble | End | Resume
+Receipts = Chunks | Sparse | Blocks
+Record = Header | Node | Receipts | Product | Position | Escalate | Trouble | End | Resume
 
 
 class Entry(Fields, frozen=True):
@@ -186,7 +199,7 @@ def decode(raw: bytes) -> Entry:
     try:
         return _DECODER.decode(raw)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Finding(f"it is malformed: {error!s:.200}") from None
+        raise Finding(f"it is malformed: {quoted(str(error), 200)}") from None
 
 
 def label(text: str) -> str:

@@ -14,11 +14,15 @@ from trinet.matrix import Matrix
 class Replay(ABC):
     """Goes through a log's work again, with its results in place of a node. Methods raise `Finding`."""
 
+    work: str
+    """The command that does this kind of work."""
     ledger: Ledger
     planned: int
     """The vectors that each row is due, at most."""
     facts: dict[str, Any]
     """The plan, under the names by which an auditor can state it."""
+    usual: dict[str, Any]
+    """Those facts as the command chooses them, when it is given no option."""
     seeded: bool
     """Whether the seed makes any difference."""
     seed_from_challenge: bool

@@ -9,7 +9,7 @@ import numpy as np
 from trinet.audit.finding import Finding, require
 from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
-from trinet.audit.records import End, Position, Product, Receipts, Run, Span, unpack_results
+from trinet.audit.records import End, Position, Product, Receipts, Run, Span, Sparse, unpack_results
 from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck
 from trinet.engine.sweep import Piece, Sweep
@@ -22,12 +22,22 @@ FIXED_CONFORMANCE_VECTORS = 2
 
 
 class RunReplay(Replay):
+    work = "run"
+
     def __init__(self, run: Run, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None) -> None:
         require(len(run.tokens) <= model.context, "the prompt is longer than the model's context")
         self.plan = plan = Plan(run.matrices, run.layers, run.act, run.vectors, int(run.seed), run.tokens)
         model.shape.require_tokens("token", *run.tokens)
         super().__init__(plan.select(model), products, tags)
-        self._model = model
+        require((run.act, run.vectors) == (plan.act, plan.vectors), "its plan's act and vectors are not its prompt's")
+        require(len(run.matrices) * len(run.layers) == len(self.matrices), "its plan names a matrix or a layer twice")
+        self._model, usual = model, Plan()
+        self.usual = {
+            "matrices": usual.matrices,
+            "layers": range(model.shape.layers),
+            "act": usual.act,
+            "vectors": usual.vectors,
+        }
         self.ledger, self.planned = Ledger(self.matrices, plan.digits, by_vector=False), plan.vectors
         self.facts = {"matrices": run.matrices, "layers": run.layers, "seed": plan.seed}
         self.facts |= {"prompt": run.tokens} if run.tokens else {"act": plan.act, "vectors": plan.vectors}
@@ -39,6 +49,7 @@ class RunReplay(Replay):
 
     def add_receipts(self, index: int, receipts: Receipts) -> None:
         span = receipts.span
+        require(not isinstance(receipts, Sparse), "a run skips no job")
         require(len(span.parts) == 1 and span.vectors.stop <= self.planned, "this work is not in the plan")
         require(span.node not in self._awaited, "the results of the work before this are missing")
         if self.ledger.add(receipts):
@@ -77,7 +88,7 @@ class RunReplay(Replay):
         return None if self.seeded else "these vectors are the same for every challenge"
 
     def coverage(self) -> dict[str, Any]:
-        return {"work": "run", **self.facts, "act": self.plan.act, "vectors": self.planned}
+        return {"work": self.work, **self.facts, "act": self.plan.act, "vectors": self.planned}
 
     @cached_property
     def _sweep(self) -> Sweep:

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from trinet.errors import InputError
 from trinet.keys import write_secret
+from trinet.secrecy import is_typed_key
 
 MAX_FILE_SIZE = 1 << 14
 
@@ -70,8 +71,8 @@ class SigningKey:
 
 def _load(path: str | os.PathLike[str], parse: Callable[[bytes], object]) -> object:
     """The key in a file, or None. The parser's own message is dropped, since it may quote the key."""
-    if "-----" in os.fspath(path):
-        raise InputError("give the path of a key's file, not the key")
+    if is_typed_key(path):
+        raise InputError("give the path of a key's file that exists, not the key")
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             return parse(file.read(MAX_FILE_SIZE).encode())

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from trinet.audit.chunk_jobs import ChunkJobs, receipted_jobs
 from trinet.audit.finding import Finding, require
-from trinet.audit.records import Blocks, Chunks, Receipts
+from trinet.audit.records import Blocks, Chunks, Receipts, Sparse
 from trinet.engine.pages import row_words, vector_writes
-from trinet.engine.work import Stack, chunks_a_row, height, locate_row, row_name, stacked_trits
+from trinet.engine.work import Stack, locate_row, row_name, stacked_trits
 from trinet.errors import InputError
 from trinet.keys import node_name
-from trinet.trits import Integers, Trits, cut, pack_pairs, to_digits
+from trinet.trits import Integers, pack_pairs, to_digits
 from trinet.wire import v1, v2
 from trinet.wire.common import MAGIC, Answers, Op, Status, sign_all
 
@@ -33,7 +34,8 @@ class TagCheck:
         if isinstance(receipts, Blocks):
             messages, rows = _block_messages(receipts, stack, vectors[receipts.vector], self._keys[node])
         else:
-            messages, rows = _chunk_messages(receipts, stack, vectors, digits)
+            jobs = receipted_jobs(index, receipts, stack, vectors, digits)
+            messages, rows = _chunk_messages(receipts, jobs, len(vectors) * digits)
         if (wrong := sign_all(messages, self._keys[node]) != np.frombuffer(receipts.tags, "<u8")).any():
             at = int(rows[wrong.argmax()])
             matrix, row, _ = locate_row(stack, at)
@@ -42,49 +44,29 @@ class TagCheck:
         self.receipts += len(messages)
 
 
-def _chunk_messages(receipts: Chunks, stack: Stack, vectors: Integers, digits: int) -> Signed:
-    nonces = np.frombuffer(receipts.nonces, "<u4")
-    jobs, total, chunks = receipts.first_job + np.arange(len(nonces)), height(stack), chunks_a_row(stack)
+def _chunk_messages(receipts: Chunks | Sparse, jobs: ChunkJobs, planes: int) -> Signed:
+    """`planes` is how many the span's vectors have."""
+    nonces, w, x = np.frombuffer(receipts.nonces, "<u4"), jobs.weights, jobs.activations
+    if not len(nonces):
+        return [], jobs.rows
     if Op(receipts.op) == Op.MAC32:
-        vector, row, digit, chunk = np.unravel_index(jobs, (len(vectors), total, digits, chunks))
-        w = _weights(stack, row, chunk)
-        x = _activations(vectors, digits, (vector * digits + digit)[:, None], chunk)
         payloads, stored = np.column_stack([pack_pairs(w), pack_pairs(x[:, 0])]), None
     else:
-        group, rest = np.divmod(jobs, total * chunks)
-        tile, rest = np.divmod(rest, total * v1.PLANE_WORDS)
-        row, word = np.divmod(rest, np.minimum(chunks - tile * v1.PLANE_WORDS, v1.PLANE_WORDS))
-        chunk, planes = tile * v1.PLANE_WORDS + word, group[:, None] * v1.PLANES + np.arange(v1.PLANES)
-        w, x = _weights(stack, row, chunk), _activations(vectors, digits, planes, chunk)
-        masks = (1 << (planes < len(vectors) * digits).sum(axis=1)) - 1
-        payloads = np.column_stack([pack_pairs(w), word, masks]).astype(np.uint8)
-        stored = pack_pairs(x).reshape(len(jobs), -1)
+        masks = (1 << (jobs.planes < planes).sum(axis=1)) - 1
+        payloads = np.column_stack([pack_pairs(w), jobs.chunks % v1.PLANE_WORDS, masks]).astype(np.uint8)
+        stored = pack_pairs(x).reshape(len(nonces), -1)
     right = np.einsum("jt,jpt->jp", w, x).view(np.uint8)
     # A message holds neither the framing, the status nor the tag.
     unused = np.zeros(0, np.uint8)
-    nodes = np.full(len(jobs), receipts.span.node, np.uint32)
+    nodes = np.full(len(nonces), receipts.span.node, np.uint32)
     answers = Answers(unused.view(np.bool_), unused, nonces, nodes, unused.view(np.uint64), right)
-    return v1.messages(receipts.op, payloads, answers, stored), row
-
-
-def _weights(stack: Stack, rows: Integers, chunks: Integers) -> Trits:
-    first = int(rows.min())
-    return cut(stacked_trits(stack, first, int(rows.max()) + 1), v1.CHUNK)[rows - first, chunks]
-
-
-def _activations(vectors: Integers, digits: int, planes: Integers, chunks: Integers) -> Trits:
-    """Jobs by planes by trits. Planes past the last vector's are zero."""
-    first, stop = int(planes.min()) // digits, int(planes.max()) // digits + 1
-    used = np.zeros((stop - first, vectors.shape[1]), np.int16)
-    used[: len(vectors) - first] = vectors[first:stop]
-    table = cut(to_digits(used, digits).swapaxes(0, 1).reshape(-1, used.shape[1]), v1.CHUNK)
-    return table[planes - first * digits, chunks[:, None]]
+    return v1.messages(receipts.op, payloads, answers, stored), jobs.rows
 
 
 def _block_messages(receipts: Blocks, stack: Stack, vector: Integers, key: bytes) -> Signed:
     node, epoch = receipts.span.node, int.from_bytes(receipts.epoch, "little")
     words, width = row_words(stack), v2.width_for(int(np.abs(vector.astype(np.int64)).sum()))
-    writes = vector_writes(to_digits(vector, v2.DIGITS))
+    writes = vector_writes(to_digits(vector, v2.DIGITS), receipts.write_words)
     first_nonce, starts = int.from_bytes(receipts.first_nonce, "little"), range(0, receipts.rows, receipts.block_rows)
     fits = len(writes) <= first_nonce <= 2**64 - len(starts) and receipts.address + receipts.rows * words <= 2**32
     require(fits, "its nonces or addresses do not fit a request")

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.audit.chunk_jobs import receipted_jobs
 from trinet.audit.finding import Finding, require
 from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
-from trinet.audit.records import End, Escalate, Generate, Output, Position, Product, Receipts, unpack_results
+from trinet.audit.records import End, Escalate, Generate, Output, Position, Product, Receipts, Sparse, unpack_results
 from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck
 from trinet.engine.base import Engine
 from trinet.inference.challenge import derived_seed
 from trinet.inference.decoder import Decoder, Logits
-from trinet.inference.generation import SEED_PURPOSE, Generation
+from trinet.inference.generation import DEFAULT_TOKENS, SEED_PURPOSE, Generation
 from trinet.inference.parallel import threads_for
 from trinet.matrix import Matrix
 from trinet.model.types import Model
@@ -30,6 +31,8 @@ FRESH_BITS = 40
 
 
 class TextReplay(Replay, Engine):
+    work = "generate"
+
     def __init__(
         self, plan: Generate, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None
     ) -> None:
@@ -42,6 +45,7 @@ class TextReplay(Replay, Engine):
         self.planned = len(self.generation.prompt_tokens) + plan.max_tokens - 1
         self.facts = {"prompt": plan.prompt, "tokens": plan.max_tokens, "temperature": plan.temperature, "seed": seed}
         self.facts |= {"chat": chat} if model.chat_template else {}
+        self.usual = {"tokens": DEFAULT_TOKENS, "temperature": 0, "chat": True}
         self.seeded, self.seed_from_challenge = plan.temperature > 0, seed == derived_seed(challenge, SEED_PURPOSE)
         self._decoder = Decoder(model.first_network, self)
         self._routing = self.generation.envelope
@@ -62,7 +66,7 @@ class TextReplay(Replay, Engine):
         require(receipts.span.first_vector == self._positions, "these receipts are not for the next position")
         self.ledger.add(receipts)
         self._receipted_positions = max(self._receipted_positions, receipts.span.vectors.stop)
-        if self._tags:
+        if self._tags or isinstance(receipts, Sparse):
             self._receipts[receipts.span.parts[0].matrix].append((index, receipts))
             self._held_bytes += len(receipts.tags)
 
@@ -122,7 +126,7 @@ class TextReplay(Replay, Engine):
             self._products.check(matrix, vectors, results, self._decoder.position, list(self._batch))
             products.append(results.astype(np.int64))
             for index, receipts in self._receipts.pop(matrix.name, []):
-                self._check_tags(index, receipts, matrices, vectors)
+                self._check_receipts(index, receipts, matrices, vectors)
         return products
 
     def require_whole(self, end: End) -> None:
@@ -146,7 +150,7 @@ class TextReplay(Replay, Engine):
         done = self.generation
         figures = {"positions": self._decoder.position, "new_tokens": done.tokens, "ended_by": done.ended_by}
         figures |= {"left_envelope_at": done.envelope.left_at} if done.envelope else {}
-        return {"work": "generate", **self.facts, **figures, "text": self.text, "logits_sha256": done.logits_sha256}
+        return {"work": self.work, **self.facts, **figures, "text": self.text, "logits_sha256": done.logits_sha256}
 
     def _require_no_spare_receipts(self) -> None:
         require(self._receipted_positions <= self._positions, "there are receipts for a position that is missing")
@@ -164,14 +168,18 @@ class TextReplay(Replay, Engine):
                 raise Finding(f"{matrix.name}: {finding}", index, matrix.name) from None
         return np.stack(rows)
 
-    def _check_tags(self, index: int, receipts: Receipts, matrices: Sequence[Matrix], vectors: Integers) -> None:
+    def _check_receipts(self, index: int, receipts: Receipts, matrices: Sequence[Matrix], vectors: Integers) -> None:
         span = receipts.span
         if not {part.matrix for part in span.parts} <= {matrix.name for matrix in matrices}:
             raise Finding("its matrices do not share an input", index)
         start = span.first_vector - self._decoder.position
         # Only an unfinished log has receipts past its last position.
-        if self._tags and start + span.count <= len(vectors):
-            self._tags.check(index, receipts, self.ledger.stack(span), vectors[start:][: span.count], ACTIVATION_DIGITS)
+        if start + span.count <= len(vectors):
+            operands = self.ledger.stack(span), vectors[start:][: span.count], ACTIVATION_DIGITS
+            if self._tags:
+                self._tags.check(index, receipts, *operands)
+            elif isinstance(receipts, Sparse):
+                receipted_jobs(index, receipts, *operands)
 
     def _choose(self, logits: Logits) -> int:
         token = self.generation.choose(logits)

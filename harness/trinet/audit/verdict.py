@@ -1,12 +1,14 @@
 """What an audit found."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from trinet.audit.finding import Finding
 from trinet.audit.ledger import Share
 from trinet.audit.timeline import Timeline
+from trinet.model.types import model_in_words
 from trinet.power import Energy
+from trinet.printable import quoted
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Verdict:
     coverage: dict[str, Any]
     shown: list[str]
     unchecked: list[str]
+    unstated: list[str]
+    """Of the signer, the challenge and the plan, what the auditor did not state."""
     nodes: list[Share]
     energy: Energy | None
     """The operator's claim."""
@@ -35,6 +39,8 @@ class Verdict:
     timeline: Timeline = field(repr=False)
     certificate: dict[str, Any] | None = None
     """The `status` of a compiled model for this work, and its `reasons`. It has no bearing on the verdict."""
+    rounded_to: int | None = None
+    """The planes to which a float model with no certificate was rounded."""
 
     @property
     def summary(self) -> str:
@@ -49,11 +55,17 @@ class Verdict:
 
     @property
     def answerer(self) -> str:
-        """What the operator says did the work."""
-        claimed = " and ".join(dict.fromkeys(node.answerer for node in self.nodes))
+        """What the operator says did the work, in our words."""
+        claimed = " and ".join(sorted({_kind_of(node.answerer) for node in self.nodes}))
         if claimed:
             return f"said to be on {claimed}"
         return "with no node or board" if self.coverage.get("rows") else "read no further"
+
+    @property
+    def headline(self) -> str:
+        """All of the verdict's line but its first word. None of it comes from the log as text."""
+        caveat = f"; {none_stated(self.unstated)}" if self.unstated else ""
+        return f"{self.summary}, model {model_in_words(self.model, self.rounded_to)}, {self.answerer}{caveat}"
 
     @property
     def plan_in_words(self) -> str:
@@ -70,9 +82,22 @@ class Verdict:
             return None
         is_text = "text" in self.coverage
         unit, count = ("token", len(self.coverage["new_tokens"])) if is_text else ("row", self.coverage["rows"])
-        return f"the operator's unverified claim: {self.energy.describe(unit, count)}"
+        claim = replace(
+            self.energy, supply=quoted(self.energy.supply), problem=self.energy.problem and quoted(self.energy.problem)
+        )
+        return f"the operator's unverified claim: {claim.describe(unit, count)}"
 
     def as_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "timeline"}
         fields["energy"] = self.energy and asdict(self.energy)
         return fields | {"failure": self.failure and vars(self.failure), "nodes": list(map(asdict, self.nodes))}
+
+
+def none_stated(names: list[str]) -> str:
+    return f"no {' or '.join(filter(None, [', '.join(names[:-1]), names[-1]]))} was stated"
+
+
+def _kind_of(answerer: str) -> str:
+    if answerer.startswith("a software model"):
+        return "a software model (no board took part)"
+    return "simulated RTL (no board took part)" if answerer.startswith("RTL simulated") else "a node at a port"

@@ -9,25 +9,29 @@ from trinet.audit.auditor import audit_log
 from trinet.audit.expectations import Expectations
 from trinet.audit.signing import PublicKey
 from trinet.audit.verdict import Verdict
+from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, hex_bytes
-from trinet.cli.model_options import add_model_options, model_from
+from trinet.cli.model_options import add_model_options, add_stop_option, model_from
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
 from trinet.cli.standing import standing_line, standing_of
 from trinet.errors import EXIT_STATUS
 from trinet.keys import read_keys
-from trinet.printable import printable
+from trinet.printable import printable, quoted
+
+SHOWN_PROMPT = 240
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("log", type=Path, metavar="LOG", help="a file that `run` or `generate` wrote with --log")
     add_model_options(parser)
-    add("--stop-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
+    add_stop_option(parser)
     add("--keys", metavar="FILE", help="the nodes' key file, to check the receipts too")
     depth = parser.add_mutually_exclusive_group().add_argument
     depth("--sample", type=whole_number(0), default=0, metavar="N", help="also recompute N random products")
     depth("--full", action="store_true", help="also recompute every product")
+    add("--strict", action="store_true", help="fail unless you state the signer, the challenge and the plan")
     add_signer_options(parser)
     add_challenge_option(parser, "the challenge that you gave the operator")
     add_plan_options(parser, "the plan or prompt that you expect of a run or a text; none has a default here")
@@ -56,9 +60,8 @@ def verdict_from(args: argparse.Namespace) -> Verdict:
     plan = stated_plan(args, (*RUN_PLAN, "tokens", "temperature", "chat"))
     expect = replace(signer_expectations(args), challenge=args.challenge, prompt=args.prompt, plan=plan)
     keys, model = None if args.keys is None else read_keys(args.keys), model_from(args)
-    if args.stop_token is not None:
-        model = replace(model, stop_tokens=(args.stop_token,))
-    verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full)
+    verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full, strict=args.strict)
+    ENDING.settle(EXIT_STATUS[verdict.verdict])
     use = {name: value for name, value in verdict.coverage.items() if name in ("positions", "temperature", "chat")}
     return replace(verdict, certificate=standing_of(model, **use))
 
@@ -68,17 +71,29 @@ def conclude(verdict: Verdict, as_json: bool) -> int:
     return EXIT_STATUS[verdict.verdict]
 
 
+def _cut(prompt: str) -> str:
+    """The operator chose it, and could pad it until its end looked like a line of ours."""
+    rest = len(prompt) - SHOWN_PROMPT
+    return repr(prompt[:SHOWN_PROMPT]) + f" and {rest:,} characters more, which --json gives" * (rest > 0)
+
+
 def _lines(verdict: Verdict) -> list[str]:
     coverage = verdict.coverage
     facts = [("root", verdict.root), ("signer", verdict.signer), ("challenge", verdict.challenge)]
     facts += [("plan", verdict.plan_in_words)]
-    facts += [(name, repr(coverage[name])) for name in ("prompt", "text") if "text" in coverage]
+    if "text" in coverage:
+        facts += [("prompt", _cut(coverage["prompt"])), ("text", repr(coverage["text"]))]
     for node in verdict.nodes:
-        share = f"{node.receipts:,} receipts, {node.rows:,} results{'; lost' if node.lost else ''}"
-        facts.append(("node", f"{node.node_id} on {node.port}, said to be {node.answerer}: {share}"))
+        share = f"{node.receipts:,} receipts, {node.rows:,} results{', and was lost' if node.lost else ''}"
+        facts.append(
+            (
+                "node",
+                f"{node.node_id} has {share}; the operator calls it {quoted(node.answerer)}, on {quoted(node.port)}",
+            )
+        )
     facts += [("energy", verdict.energy_in_words)]
     facts += [("shown", claim) for claim in verdict.shown] + [("not shown", gap) for gap in verdict.unchecked]
     facts += [("failure", str(verdict.failure or "")), ("stopped", verdict.stopped)]
     facts += [("audited", f"{coverage['records']:,} records in {verdict.seconds:.2f} s")]
-    last = f"{verdict.verdict.upper()}: {verdict.summary}, model {verdict.model}, {verdict.answerer}"
+    last = f"{verdict.verdict.upper()}: {verdict.headline}"
     return [*(f"{name:<10}{fact}" for name, fact in facts if fact), *standing_line(verdict.certificate), last]

@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import get_args
 
 from trinet.audit.signing import PublicKey
+from trinet.cli.ending import ENDING
 from trinet.cli.options import add_json_option
 from trinet.cli.stages import Stages
 from trinet.cli.standing import standing_line
+from trinet.cli.text import warn
 from trinet.errors import CheckError, InputError
-from trinet.precision.certificate import Certificate, read_certificate
+from trinet.precision.certificate import Certificate, read_certificate, rederived
 from trinet.precision.documents import Unit
 from trinet.precision.evidence import Result
 from trinet.precision.monitor import measure_drift
-from trinet.precision.standing import check_certificate
+from trinet.precision.standing import check_certificate, record_notice
 from trinet.precision.status import Standing, Status
 from trinet.precision.trust import TrustStore
-from trinet.printable import printable
+from trinet.printable import printable, quoted_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for action in (check, revoke, drift):
         action.add_argument("folder", type=Path, metavar="DIR", help="a compiled model")
     check.add_argument("--public-key", metavar="FILE", help="trust this signer alone (default: those you trust)")
+    check.add_argument("--contract", type=Path, metavar="FILE", help="the contract that you were promised")
+    check.add_argument("--reference", metavar="MODEL", help="the float model that you were promised")
     revoke.add_argument("--reason", type=printable, default="no reason was given", metavar="TEXT")
     drift.add_argument("files", type=Path, nargs="+", metavar="FILE", help="UTF-8 texts")
     drift.add_argument(
@@ -50,25 +54,28 @@ def main(args: argparse.Namespace) -> int:
 
 def show_standing(folder: Path, standing: Standing, as_json: bool) -> int:
     """The figures of a certificate that does not verify are not shown."""
+    status = ENDING.settle(0 if standing.status == Status.CERTIFIED else CheckError.exit_status)
     believed = standing.status not in (Status.UNVERIFIED, Status.REVOKED)
     certificate, identity = read_certificate(folder) if believed else (None, None)
+    certificate = certificate and rederived(certificate)
     if as_json:
         body = certificate and certificate.model_dump(mode="json", exclude_unset=True)
         print(json.dumps(standing._asdict() | {"id": identity, "certificate": body}))
     else:
         _say(*(_summary(certificate) if certificate else []), str(standing))
-    return 0 if standing.status == Status.CERTIFIED else CheckError.exit_status
+    return status
 
 
 def _check(args: argparse.Namespace) -> int:
     if not args.folder.is_dir():
         raise InputError(f"{args.folder} is not a folder; give the one that `trinet compile` wrote")
     signer = PublicKey.read(args.public_key) if args.public_key else None
-    return show_standing(args.folder, check_certificate(args.folder, signer=signer), args.json)
+    standing = check_certificate(args.folder, signer=signer, contract=args.contract, reference=args.reference)
+    return show_standing(args.folder, standing, args.json)
 
 
 def _revoke(args: argparse.Namespace) -> int:
-    path = TrustStore().record(read_certificate(args.folder)[1], "revoked", args.reason)
+    path = record_notice(args.folder, "revoked", args.reason)
     _say(f"REVOKED, by {path}. Others need a copy of that file.")
     return 0
 
@@ -87,8 +94,12 @@ def _drift(args: argparse.Namespace) -> int:
         reference=args.reference,
         progress=Stages(),
     )
+    status = ENDING.settle(CheckError.exit_status if reasons else 0)
     if reasons and args.record:
-        TrustStore().record(read_certificate(args.folder)[1], "drifted", "; ".join(reasons))
+        try:
+            record_notice(args.folder, "drifted", "; ".join(reasons))
+        except InputError as error:
+            warn(str(error))
     standing = check_certificate(args.folder)._asdict()
     if args.json:
         measured = [result.model_dump() for result in results]
@@ -100,7 +111,7 @@ def _drift(args: argparse.Namespace) -> int:
         )
         verdict = f"DRIFT: {'; '.join(reasons)}" if reasons else "NO DRIFT FOUND"
         _say(*map(_clause, results), strange, *standing_line(standing), verdict)
-    return CheckError.exit_status if reasons else 0
+    return status
 
 
 def _say(*lines: str) -> None:
@@ -117,11 +128,12 @@ def _summary(certificate: Certificate) -> list[str]:
     lines = [_clause(result) for result in evidence.clauses if not (result.passed and result in ranges)]
     lines.append(f"levels    {', '.join(f'{level.planes:.2f}' for level in evidence.levels)} planes a block weight")
     if routed := evidence.routed:
-        state, missed = "on" if routed.route.default else "off", sum(not result.passed for result in routed.results)
-        lines.append(f"router    {state}: {routed.work:.0%} of the top level's work; failed clauses: {missed}")
+        state, missed = "on" if routed.route.default else "off", sum(result.refuted for result in routed.results)
+        lines.append(f"router    {state}: {routed.work:.0%} of the top level's work; limits broken: {missed}")
     return [
         *lines,
         f"worst     mean KL {evidence.worst_input.kl:.3g}, of {evidence.worst_input.tried:,} inputs tried",
         f"bits      {bits.total:,}: {', '.join(f'{count:,} {kind}' for kind, count in bits)}",
         f"signer    {certificate.signer}",
+        f"reference sha256 {quoted_name(certificate.reference_sha256, 64)}",
     ]

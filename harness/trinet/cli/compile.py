@@ -1,10 +1,12 @@
 """`trinet compile`."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 from trinet.audit.signing import SigningKey
 from trinet.cli.certificate import show_standing
+from trinet.cli.ending import ENDING
 from trinet.cli.options import add_json_option
 from trinet.cli.stages import Stages
 from trinet.errors import CheckError, LinkError
@@ -40,6 +42,8 @@ def main(args: argparse.Namespace) -> int:
         )
     except (CheckError, LinkError) as error:
         if args.json:
-            show_standing(args.out, Standing(Status.UNVERIFIED, [str(error)]), as_json=True)
+            with suppress(OSError):
+                show_standing(args.out, Standing(Status.UNVERIFIED, [str(error)]), as_json=True)
+            ENDING.settle(error.exit_status)
         raise
     return show_standing(args.out, check_certificate(args.out, signer=key.public if key else None), args.json)

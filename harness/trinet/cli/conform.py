@@ -8,12 +8,14 @@ from dataclasses import asdict
 from io import BytesIO
 from pathlib import Path
 
+from trinet.cli.ending import ENDING
 from trinet.cli.options import add_baud_option, add_json_option, add_port_options, named_port
 from trinet.cli.output_file import require_suffix, whole_file
 from trinet.cli.rtl_options import add_rtl_options, rtl_link
-from trinet.conform.suite import examine, junit, verdict
+from trinet.cli.text import warn
+from trinet.conform.suite import Outcome, examine, junit, verdict
 from trinet.connection import BUILT_IN, built_in_link
-from trinet.errors import EXIT_STATUS, InputError
+from trinet.errors import EXIT_STATUS, InputError, TrinetError, why_stopped
 from trinet.keys import read_keys
 from trinet.link.base import Link, LocalLink
 from trinet.link.cp2102n import DEFAULT_BAUD
@@ -38,19 +40,32 @@ def main(args: argparse.Namespace) -> int:
     if args.junit:
         require_suffix("--junit", args.junit, ".xml")
     with whole_file(args.junit) if args.junit else BytesIO() as xml, closing(_open(args)) as link:
-        outcomes = []
-        for outcome in examine(link, keys, args.timeout or DEFAULT_TIMEOUT, just_powered=isinstance(link, LocalLink)):
-            outcomes.append(outcome)
-            if not args.json:
-                detail = f"\n        {printable(outcome.detail)}" if outcome.detail else ""
-                print(f"{outcome.result:<8}{outcome.clause}: {outcome.wording}{detail}", flush=True)
+        outcomes: list[Outcome] = []
+        try:
+            for outcome in examine(
+                link, keys, args.timeout or DEFAULT_TIMEOUT, just_powered=isinstance(link, LocalLink)
+            ):
+                outcomes.append(outcome)
+                if outcome.result == "fail":
+                    ENDING.settle(EXIT_STATUS["fail"])
+                if not args.json:
+                    detail = f"\n        {printable(outcome.detail)}" if outcome.detail else ""
+                    print(f"{outcome.result:<8}{outcome.clause}: {outcome.wording}{detail}", flush=True)
+        except (TrinetError, KeyboardInterrupt) as error:
+            if not ENDING.status:
+                raise
+            warn(why_stopped(error))
         xml.write(junit(outcomes))
-    result, passed = verdict(outcomes), sum(outcome.result == "pass" for outcome in outcomes)
+    result, results = verdict(outcomes), [outcome.result for outcome in outcomes]
+    status, absent = ENDING.settle(EXIT_STATUS[result]), ["SETX", "DOT6"] * ("absent" in results)
     if args.json:
-        print(json.dumps({"verdict": result, "answerer": link.answerer, "clauses": list(map(asdict, outcomes))}))
+        clauses = list(map(asdict, outcomes))
+        print(json.dumps({"verdict": result, "answerer": link.answerer, "absent": absent, "clauses": clauses}))
     else:
-        print(printable(f"{result.upper()}: {passed} of {len(outcomes)} clauses of version 1, on {link.answerer}"))
-    return EXIT_STATUS[result]
+        counts = f"{results.count('pass')} of {len(results) - results.count('absent')} clauses of version 1"
+        lacks = f", with {' and '.join(absent)} absent" * bool(absent)
+        print(printable(f"{result.upper()}: {counts}{lacks}, on {link.answerer}"))
+    return status
 
 
 def _open(args: argparse.Namespace) -> Link:

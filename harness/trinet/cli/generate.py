@@ -1,11 +1,10 @@
 """`trinet generate`."""
 
 import argparse
-from dataclasses import replace
 from itertools import chain, islice
 
-from trinet.cli.log_options import add_log_options, signing_key_from
-from trinet.cli.model_options import model_from
+from trinet.cli.log_options import add_log_options, log_facts, signing_key_from
+from trinet.cli.model_options import add_stop_option, model_from
 from trinet.cli.options import whole_number
 from trinet.cli.progress import spinner
 from trinet.cli.standing import standing_of
@@ -24,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, default=0, metavar="T", help="(default: 0, the likeliest token)")
     add("--seed", type=whole_number(0), metavar="N", help="seed of the sampler (default: from the challenge)")
     add("--raw", action="store_true", help="leave out the model's chat template")
-    add("--stop-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
+    add_stop_option(parser)
     add_text_options(parser)
     add_log_options(parser)
 
@@ -34,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
         raise InputError("in a log, --challenge decides the seed, so it cannot go with --seed")
     key, model = signing_key_from(args), model_from(args)
     generation = Generation(
-        model if args.stop_token is None else replace(model, stop_tokens=(args.stop_token,)),
+        model,
         args.prompt,
         args.tokens,
         temperature=args.temperature,
@@ -57,13 +56,13 @@ def main(args: argparse.Namespace) -> int:
                 print(flush=True)
 
     if args.log is None:
-        outcome, logged = on_chosen_port(args, stream), None
+        outcome, logged = on_chosen_port(args, stream, generation.witness), None
     else:
         from trinet.audit.recorder import GenerationLog
 
         with GenerationLog(args.log, generation, key) as log:
             outcome = on_chosen_port(args, stream, log)
-        logged = log.as_json()
+        logged = log_facts(log, outcome.stopped)
     seed = f" from seed {generation.sampler.seed}" if args.temperature else ""
     count = "1 token" if len(generation.tokens) == 1 else f"{len(generation.tokens):,} tokens"
     positions = len(generation.prompt_tokens) + len(generation.tokens) - (generation.ended_by == "length")

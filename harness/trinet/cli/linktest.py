@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 
+from trinet.cli.ending import ENDING
 from trinet.cli.options import MAX_BAUD, add_json_option, add_port_options, named_port, split_list, whole_number
 from trinet.cli.text import warn
 from trinet.connection import BUILT_IN, built_in_link
@@ -20,7 +21,7 @@ from trinet.printable import printable
 from trinet.wire.common import DEFAULT_NODE_ID
 
 # The default, its neighbours among the bridge's rates for boards on an RC oscillator, and the usual build options.
-BAUDS = [DEFAULT_BAUD, 1_090_909, 1_200_000, 1_043_478, 1_263_158, 115_200, 923_077, 1_000_000, 1_500_000, 2_000_000]
+BAUDS = [DEFAULT_BAUD, 1_090_909, 1_200_000, 1_043_478, 1_263_158, 115_200, 921_600, 1_000_000, 1_500_000, 2_000_000]
 BAUDS += [3_000_000]
 WINDOWS = [1, 8, 24, 26, 30, 64]
 TIMEOUT = 0.5
@@ -29,8 +30,14 @@ TIMEOUT = 0.5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_port_options(parser)
     add = parser.add_argument
-    add("--baud", type=_numbers(MAX_BAUD), metavar="LIST", help="(default: the rates at which boards are found)")
-    add("--window", type=_numbers(MAX_WINDOW_RTSCTS), default=WINDOWS, metavar="LIST", help="(default: %(default)s)")
+    add(
+        "--baud",
+        type=_numbers(MAX_BAUD),
+        action="extend",
+        metavar="LIST",
+        help="(default: the rates at which boards are found)",
+    )
+    add("--window", type=_numbers(MAX_WINDOW_RTSCTS), action="extend", metavar="LIST", help=f"(default: {WINDOWS})")
     add("--jobs", type=whole_number(1, 10**8), default=2000, metavar="N", help="for each setting (default: 2000)")
     add_json_option(parser)
 
@@ -49,17 +56,18 @@ def main(args: argparse.Namespace) -> int:
             except Break:
                 warn(f"{baud:,} baud: no answer")
                 continue
-            for window in args.window:
+            for window in args.window or WINDOWS:
                 result = line.measure(window, args.jobs)
                 rows.append({"baud": baud, "clean": result.clean, **asdict(result)})
                 if not args.json:
                     print(_describe(baud, result), flush=True)
     clean = any(row["clean"] for row in rows)
+    status = ENDING.settle(0 if clean else LinkError.exit_status)
     if args.json:
         print(json.dumps({"port": port, "answerer": opened.answerer, "clean": clean, "settings": rows}))
     else:
         print(printable(f"{'Some' if clean else 'No'} settings ran clean, on {opened.answerer}"))
-    return 0 if clean else LinkError.exit_status
+    return status
 
 
 def _numbers(most: int) -> Callable[[str], list[int]]:

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trinet.cli.text import warn
 from trinet.errors import InputError
 from trinet.inference.challenge import LONGEST_CHALLENGE
 
 if TYPE_CHECKING:
+    from trinet.audit.recorder import Log
     from trinet.audit.signing import SigningKey
 
 
@@ -45,6 +47,13 @@ def signing_key_from(args: argparse.Namespace) -> "SigningKey | None":
     from trinet.audit.signing import SigningKey
 
     return SigningKey.read(args.sign_key)
+
+
+def log_facts(log: "Log | None", stopped: str | None) -> dict[str, Any] | None:
+    """What to publish of a closed log. Trouble in writing it is told here, unless that is what stopped the work."""
+    if log and log.write_error and str(log.write_error) != stopped:
+        warn(str(log.write_error))
+    return log.as_json() if log else None
 
 
 def log_line(log: dict[str, Any] | None) -> list[str]:

@@ -3,17 +3,19 @@
 import argparse
 import io
 import os
-import re
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
 from trinet import __version__
+from trinet.cli.ending import ENDING
 from trinet.cli.text import warn
 from trinet.errors import InputError, TrinetError
 from trinet.printable import printable
+from trinet.secrecy import is_typed_key, without_keys
 
 INTERRUPTED = 130
 COMMANDS = {
@@ -38,22 +40,22 @@ COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Its messages quote what was typed, and `--setkey KEY` is an easy slip."""
-        super().error(printable(re.sub(r"(?i)\b(0x)?[0-9a-f]{32}\b", "(a key, which belongs in a file)", message)))
+        super().error(printable(without_keys(message)))
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str]) -> int:
     _prepare_process()
-    status = 0
+    ENDING.reset()
     try:
-        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        status = ENDING.settle(_dispatch(arguments))
         sys.stdout.flush()
         return status
     except TrinetError as error:
-        return _complain(str(error), error.exit_status)
+        return _complain(_without_typed_keys(str(error), arguments), error.exit_status)
     except BrokenPipeError:
-        return status or INTERRUPTED
+        return _complain(None, INTERRUPTED)
     except OSError as error:
-        return _complain(str(error), status or InputError.exit_status)
+        return _complain(_without_typed_keys(str(error), arguments), InputError.exit_status)
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and str(error) != "can't start new thread":
             raise
@@ -64,9 +66,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         _abandon_unwritable_streams()
 
 
-def run() -> int:
+def program(*command: str) -> NoReturn:
+    """The `trinet` program."""
+    status = main([*command, *sys.argv[1:]])
+    if status and threading.active_count() > 1:
+        # Python would wait for threads whose work nobody wants any more.
+        os._exit(status)
+    sys.exit(status)
+
+
+def run() -> NoReturn:
     """The `trinet-run` program."""
-    return main(["run", *sys.argv[1:]])
+    program("run")
 
 
 def _dispatch(argv: Sequence[str]) -> int:
@@ -97,15 +108,23 @@ def _prepare_process() -> None:
     for name in "stdin", "stdout", "stderr":
         if getattr(sys, name) is None:  # closed by whoever started us
             setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: PTH123, SIM115
-    # A name can hold characters that the encoding lacks. With a buffer, a verdict is known before its printing fails.
+    # A name can hold characters that the encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace", write_through=False)
+        sys.stdout.reconfigure(errors="backslashreplace")
     # OpenBLAS's idle threads otherwise spin for a tenth of a second after each product, and as NumPy is imported.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     # Stop as for Ctrl-C, so that logs are closed and simulators' folders removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-def _complain(message: str, status: int) -> int:
-    warn(message)
-    return status
+def _complain(message: str | None, status: int) -> int:
+    for line in filter(None, (ENDING.unreported, message)):
+        warn(line)
+    return ENDING.status or status
+
+
+def _without_typed_keys(message: str, arguments: Sequence[str]) -> str:
+    for argument in arguments:
+        if is_typed_key(value := argument.partition("=")[2] if argument.startswith("--") else argument):
+            message = message.replace(value, without_keys(value))
+    return message

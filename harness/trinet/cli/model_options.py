@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from trinet.cli.options import whole_number
-from trinet.model.load import DEFAULT_PLANES, load_model
+from trinet.loading import load_model
+from trinet.model.load import DEFAULT_PLANES
 from trinet.model.tokenizer import read_tokenizer
 from trinet.model.types import Model
 from trinet.numeric_contract import CONTRACT
@@ -17,15 +18,23 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     planes = "ternary planes for each matrix that is not ternary (default: %(default)s)"
     add("--planes", type=whole_number(1, CONTRACT.plane_limit), default=DEFAULT_PLANES, metavar="N", help=planes)
     add("--level", type=_level, metavar="N", help="of a compiled model: a number, or routed (default: as certified)")
+    add("--ignore-certificate", action="store_true", help="use a compiled model even if it is REVOKED or UNSAT")
     add("--tokenizer", type=Path, metavar="FILE", help="a tokenizer.json (default: the model's own)")
     add("--start-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
 
 
+def add_stop_option(parser: argparse.ArgumentParser) -> None:
+    summary = "repeat it for several (default: the model's own, or else 0)"
+    parser.add_argument("--stop-token", type=whole_number(0), action="append", metavar="ID", help=summary)
+
+
 def model_from(args: argparse.Namespace) -> Model:
     tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
-    model = load_model(args.model, args.planes, args.level)
+    model = load_model(args.model, args.planes, args.level, ignore_certificate=args.ignore_certificate)
     if args.start_token is not None:
         model = replace(model, start_token=args.start_token)
+    if stop_tokens := vars(args).get("stop_token"):
+        model = replace(model, stop_tokens=tuple(stop_tokens))
     return model.with_tokenizer(tokenizer) if tokenizer else model
 
 

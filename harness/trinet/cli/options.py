@@ -7,14 +7,13 @@ import re
 from collections.abc import Callable
 
 from trinet.cli.text import warn
-from trinet.connection import BUILT_IN, Connection
+from trinet.connection import BUILT_IN, MAX_SECONDS, Connection
 from trinet.errors import InputError
 from trinet.keys import parse_node_id
 from trinet.link.cp2102n import DEFAULT_BAUD, baud_warning
 from trinet.link.window import DEFAULT_WINDOW, MAX_WINDOW
 
 MAX_BAUD = 100_000_000
-MAX_SECONDS = 86_400
 
 
 def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:

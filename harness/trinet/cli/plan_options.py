@@ -14,8 +14,14 @@ RUN_PLAN = ("matrices", "layers", "act", "vectors", "seed")
 def add_plan_options(parser: argparse.ArgumentParser, heading: str = "the plan") -> None:
     group = parser.add_argument_group(heading, argument_default=argparse.SUPPRESS)
     add = group.add_argument
-    add("--matrices", type=_kinds, metavar="LIST", help=f"all (a run's default), or of {','.join(KINDS)}")
-    add("--layers", type=_layers, metavar="LIST", help="all (a run's default), or such as 0,1")
+    add(
+        "--matrices",
+        type=_kinds,
+        action="extend",
+        metavar="LIST",
+        help=f"all (a run's default), or of {','.join(KINDS)}",
+    )
+    add("--layers", type=_layers, action=_AddLayers, metavar="LIST", help="all (a run's default), or such as 0,1")
     source = group.add_mutually_exclusive_group().add_argument
     source("--act", type=str.lower, choices=ACTIVATIONS, help="the activations (a run's default: ternary)")
     source("--prompt", default=None, metavar="TEXT", help="a run uses this text's activations, one vector a token")
@@ -25,6 +31,14 @@ def add_plan_options(parser: argparse.ArgumentParser, heading: str = "the plan")
 
 def stated_plan(args: argparse.Namespace, names: Sequence[str] = RUN_PLAN) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if name in names}
+
+
+class _AddLayers(argparse.Action):
+    """None stands for all of them."""
+
+    def __call__(self, parser: object, args: argparse.Namespace, more: Any, option: object = None) -> None:
+        earlier = vars(args).get("layers", [])
+        args.layers = None if earlier is None or more is None else earlier + more
 
 
 def _kinds(text: str) -> list[str]:

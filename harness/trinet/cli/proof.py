@@ -9,10 +9,11 @@ import msgspec
 from trinet.audit.finding import Finding
 from trinet.audit.proof import Proof
 from trinet.cli.audit import add_signer_options, signer_expectations
+from trinet.cli.ending import ENDING
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.output_file import whole_file
 from trinet.errors import EXIT_STATUS, InputError
-from trinet.printable import printable
+from trinet.printable import printable, quoted
 
 SHOWN_CHARACTERS = 400
 
@@ -52,8 +53,15 @@ def _check(args: argparse.Namespace) -> int:
     else:
         verdict, record = "pass", msgspec.to_builtins(entry.record)
         result |= {"root": checkpoint.root.hex(), "record": record}
-        lines = [f"record    {entry.record!r:.{SHOWN_CHARACTERS}}", f"signer    {proof.public_key}"]
+        lines = [
+            f"record    the signer wrote {quoted(repr(entry.record), SHOWN_CHARACTERS)}",
+            f"signer    {proof.public_key}",
+        ]
+        caveat = "; no signer was stated" * (expect.public_key is None)
         lines += [f"not shown {gap}" for gap in unchecked]
-        lines += [f"PASS: record {proof.index} of {checkpoint.size:,} is under the root {checkpoint.root.hex()}"]
+        lines += [
+            f"PASS: record {proof.index} of {checkpoint.size:,} is under the root {checkpoint.root.hex()}{caveat}"
+        ]
+    status = ENDING.settle(EXIT_STATUS[verdict])
     print(json.dumps({"verdict": verdict} | result) if args.json else "\n".join(map(printable, lines)))
-    return EXIT_STATUS[verdict]
+    return status

@@ -26,9 +26,15 @@ def main(args: argparse.Namespace) -> int:
     require_suffix("--out", out, ".html", ".htm")
     if out.exists() and out.samefile(args.log):
         raise InputError(f"--out is the log itself, {out}")
-    with whole_file(out) as page:
-        verdict = audit.verdict_from(args)
-        page.write(render_report(verdict, _command(args, verdict)).encode())
+    verdict = None
+    try:
+        with whole_file(out) as page:
+            verdict = audit.verdict_from(args)
+            page.write(render_report(verdict, _command(args, verdict)).encode())
+    except (InputError, KeyboardInterrupt):
+        if verdict and verdict.failure:
+            audit.conclude(verdict, args.json)
+        raise
     warn(f"wrote {out}")
     return audit.conclude(verdict, args.json)
 
@@ -39,7 +45,8 @@ def _command(args: argparse.Namespace, verdict: Verdict) -> str:
     for name in ("model", "tokenizer", "public_key"):
         if (path := stated[name]) and Path(path).exists():
             stated[name] = Path(path).absolute().name
-    options = (_option(name, value) for name, value in stated.items() if name not in NOT_REPEATED)
+    stop_tokens = [("stop_token", token) for token in stated.pop("stop_token") or ()]
+    options = (_option(name, value) for name, value in [*stated.items(), *stop_tokens] if name not in NOT_REPEATED)
     return " ".join(map(_quoted, ["trinet", "audit", f"./{args.log.name}", *filter(None, options)]))
 
 
@@ -57,9 +64,9 @@ def _option(name: str, value: object) -> str | None:
             value = "all"
         case "chat", _:
             return "--chat" if value else "--raw"
-        case "full", True:
-            return "--full"
-        case ("full" | "sample", 0) | (_, None):
+        case _, True:
+            return f"--{name.replace('_', '-')}"
+        case ("sample", 0) | (_, None | False):
             return None
         case _, bytes() as raw:
             value = raw.hex()

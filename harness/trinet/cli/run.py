@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trinet.cli.log_options import add_challenge_option, add_log_options, log_line, signing_key_from
+from trinet.cli.ending import ENDING
+from trinet.cli.log_options import add_challenge_option, add_log_options, log_facts, log_line, signing_key_from
 from trinet.cli.model_options import add_model_options, model_from
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
 from trinet.cli.plan_options import add_plan_options, stated_plan
@@ -17,12 +18,13 @@ from trinet.connection import PROTOCOLS
 from trinet.engine.sweep import Piece
 from trinet.errors import EXIT_STATUS, InputError
 from trinet.inference.challenge import new_challenge
-from trinet.model.types import Model
+from trinet.model.types import Model, model_in_words
 from trinet.outcome import NodeShare
 from trinet.plan import Plan
 from trinet.printable import printable
 from trinet.report import Report
 from trinet.verify import run
+from trinet.witness import Witness
 
 if TYPE_CHECKING:
     from trinet.audit.recorder import Log
@@ -54,16 +56,21 @@ def main(args: argparse.Namespace) -> int:
 
         plan = replace(plan, tokens=prompt_tokens(model, args.prompt))
     log, plan, left = _open_log(args, plan, model, key)
+    ENDING.witness = witness = log or Witness()
     with log or nullcontext(), progress_bar("receipts") as show:
-        report = run(plan, connection, model, show, log, left)
-    logged = log.as_json() if log else None
+        report = run(plan, connection, model, show, witness, left)
+    logged = log_facts(log, report.stopped)
     for failure in report.tally.failures:
-        warn(f"rejected ({failure.reason}) at {failure.where}: {failure.detail}")
+        warn(str(failure))
     if report.stopped and not any(failure.detail in report.stopped for failure in report.tally.failures):
         warn(report.stopped)
-    lines = _table(report) + _summary(report, logged)
-    print(json.dumps(report.as_json() | {"log": logged}) if args.json else "\n".join(map(printable, lines)))
-    return EXIT_STATUS[report.verdict]
+    status, lines = ENDING.settle(EXIT_STATUS[report.verdict]), _table(report) + _summary(report, logged, model)
+    print(
+        json.dumps(report.as_json() | {"log": logged, "rounded_to": model.rounded_to})
+        if args.json
+        else "\n".join(map(printable, lines))
+    )
+    return status
 
 
 def _open_log(
@@ -104,8 +111,8 @@ def _share(node: NodeShare) -> str:
     return f"node      {node.node_id or 'unknown'} on {node.port}: {node.receipts:,} receipts{dropped}"
 
 
-def _summary(report: Report, logged: dict[str, Any] | None) -> list[str]:
-    tally = report.tally
+def _summary(report: Report, logged: dict[str, Any] | None, model: Model) -> list[str]:
+    tally, name = report.tally, model_in_words(model.name, model.rounded_to)
     rejected = ", ".join(f"{count:,} {reason}" for reason, count in tally.rejected.items()) or "none"
     counts = f"{tally.receipts:,} of {report.jobs:,} receipts, {report.rows_exact:,} of {report.rows:,} rows exact"
     return [
@@ -118,5 +125,5 @@ def _summary(report: Report, logged: dict[str, Any] | None) -> list[str]:
         *([f"energy    {report.energy.describe('row', report.rows_exact)}"] if report.energy else []),
         *([f"resumed   {report.rows_resumed:,} rows came from the old log"] if report.rows_resumed else []),
         *log_line(logged),
-        f"{report.verdict.upper()}: {counts}, model {report.model}, on {report.answerer}",
+        f"{report.verdict.upper()}: {counts}, model {name}, on {report.answerer}",
     ]

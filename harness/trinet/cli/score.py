@@ -25,14 +25,14 @@ def main(args: argparse.Namespace) -> int:
     text = read_text(args.file, LONGEST_TEXT)
     scoring = Scoring(model_from(args), text, args.context, challenge=args.challenge, matmul=host_matmul(args))
     with progress_bar("tokens") as show:
-        outcome = on_chosen_port(args, lambda engine: scoring.run(engine, show))
+        outcome = on_chosen_port(args, lambda engine: scoring.run(engine, show), scoring.witness)
     figures, result = dict.fromkeys(Score._fields), f"{scoring.scored:,} of {len(scoring.tokens):,} tokens"
     if outcome.verdict == "pass" and (score := scoring.score):
         figures = score._asdict()
         result = (
             f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
         )
-    standing = standing_of(scoring.model, min(scoring.context, len(scoring.tokens)))
+    standing = standing_of(scoring.model, min(scoring.context, len(scoring.tokens)), chat=False)
     return conclude(scoring, outcome, scoring.scored, result, _show, args.json, certificate=standing, **figures)
 
 

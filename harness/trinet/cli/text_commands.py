@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, log_line
 from trinet.cli.model_options import add_model_options
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
@@ -15,6 +16,7 @@ from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
 from trinet.errors import EXIT_STATUS
 from trinet.inference.text_work import TextWork
+from trinet.model.types import model_in_words
 from trinet.outcome import Outcome, carry_out
 from trinet.witness import Witness
 
@@ -36,9 +38,8 @@ def host_matmul(args: argparse.Namespace) -> Matmul:
     return MATMULS.get(args.matmul, FLOAT64)
 
 
-def on_chosen_port(
-    args: argparse.Namespace, work: Callable[[Engine], object], witness: Witness | None = None
-) -> Outcome:
+def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object], witness: Witness) -> Outcome:
+    ENDING.witness = witness
     return carry_out(work, connection_from(args, args.protocol), MATMULS.get(args.matmul, FLOAT32), witness)
 
 
@@ -51,12 +52,16 @@ def conclude(
         if node.dropped and outcome.verdict == "pass":
             warn(f"the other nodes took over from {node.port}: {node.dropped}")
     if outcome.verdict != "pass":
-        warn(str(outcome.error or f"answers were rejected: {', '.join(tally.rejected)}"))
+        stopped = outcome.stopped or f"answers were rejected: {', '.join(tally.rejected)}"
+        if (failure := work.witness.failure) and failure.detail not in stopped:
+            warn(str(failure))
+        warn(stopped)
+    status = ENDING.settle(EXIT_STATUS[outcome.verdict])
     if as_json:
-        facts = {"model": model.name, "conformance_probes": probes}
+        facts = {"model": model.name, "rounded_to": model.rounded_to, "conformance_probes": probes}
         print(json.dumps(outcome.as_json(tokens) | figures | facts | work.statement()))
     else:
-        verdict = outcome.verdict.upper()
+        verdict, name = outcome.verdict.upper(), model_in_words(model.name, model.rounded_to)
         lines = [
             f"logits    sha256 {work.logits_sha256}",
             f"checks    {tally.receipts:,} receipts, {probes:,} conformance probes, {tally.retries:,} retries",
@@ -64,7 +69,7 @@ def conclude(
             *([f"energy    {outcome.energy.describe('token', tokens)}"] if outcome.energy else []),
             *log_line(figures.get("log")),
             *standing_line(figures.get("certificate")),
-            f"{verdict}: {result} in {outcome.seconds:.2f} s, model {model.name}, on {outcome.answerer}",
+            f"{verdict}: {result} in {outcome.seconds:.2f} s, model {name}, on {outcome.answerer}",
         ]
         show(*lines)
-    return EXIT_STATUS[outcome.verdict]
+    return status

@@ -145,3 +145,5 @@ KEYED: list[Clause] = [
     *(write_once_key, extremes, every_trit, unused_code, other_opcodes, nonce_and_trig),
     *(planes, mask, addresses, hunting, frame_length, resynchronising, streaming),
 ]
+NEED_DOT6: list[Clause] = [power_up_memory, planes, mask, addresses]
+"""In the other clauses, a node without SETX and DOT6 must answer both as MAC32."""

@@ -21,7 +21,8 @@ class Exchange(NamedTuple):
 
 
 class Examiner:
-    def __init__(self, link: Link, node_id: int, key: bytes | None, timeout: float) -> None:
+    def __init__(self, link: Link, node_id: int, key: bytes | None, timeout: float, has_dot6: bool = True) -> None:
+        self._has_dot6 = has_dot6
         self.link, self.key, self._timeout = link, key, timeout
         self.node_id = node_id.to_bytes(4, "little")
         self.memory = [bytes(v1.CHUNK_BYTES)] * v1.STORE_WORDS
@@ -38,10 +39,10 @@ class Examiner:
         if op == Op.SETKEY:
             status, result = Status.KEY_SET if self.key is None else Status.KEY_LOCKED, b"\0"
             self.key = self.key or payload
-        elif op == Op.SETX:
+        elif op == Op.SETX and self._has_dot6:
             signed, result = payload[:10], payload[1:2]
             self.memory[_word(payload[0], payload[1])] = payload[2:10]
-        elif op == Op.DOT6:
+        elif op == Op.DOT6 and self._has_dot6:
             words = [self.memory[_word(plane, payload[8])] for plane in range(v1.PLANES)]
             signed = payload[:10] + b"".join(words)
             result = bytes(_dot(payload[:8], x) * (payload[9] >> plane & 1) for plane, x in enumerate(words))

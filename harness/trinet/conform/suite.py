@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from trinet.conform.clauses import KEYED, UNKEYED, power_up_memory
+from trinet.conform.clauses import KEYED, NEED_DOT6, UNKEYED, power_up_memory
 from trinet.conform.examiner import Examiner, Violation
 from trinet.errors import InputError
 from trinet.link.base import Link
 from trinet.link.breaks import Break
+from trinet.link.bursts_v1 import Probes
 from trinet.link.greeting import greet
 from trinet.link.nonces import Nonces
 from trinet.tally import Tally
-from trinet.wire.common import Status
+from trinet.wire.common import Op, Status
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Outcome:
     clause: str
     wording: str
     result: str
-    """`pass`, `fail` or `skipped`."""
+    """`pass`, `fail`, `skipped`, or `absent` for an operation that a node need not have."""
     detail: str = ""
 
 
@@ -29,17 +30,23 @@ def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered:
     """A node with no key is left with a random one, until it is reset."""
     nonces = Nonces()
     try:
-        probe, raw = greet(link, Tally(), nonces, False, timeout)
+        probe, raw = greet(link, Tally(), nonces, Op.MAC32, timeout)
+        has_dot6 = not isinstance(greet(link, Tally(), nonces, Op.DOT6, timeout)[0], Probes)
     except Break as broken:
-        yield Outcome("answering", "A MAC32 gets an answer with its nonce.", "fail", broken.failure.detail)
+        yield Outcome(
+            "answering", "A MAC32 and a DOT6 each get an answer with their nonce.", "fail", broken.failure.detail
+        )
         return
     first = probe.read(raw[: probe.answer_ends[0]])
     node_id, keyed = int(first.node_id[0]), first.status[0] == Status.OK
     if keyed and node_id not in keys and not just_powered:
         raise InputError("the node already has a key: reset it, or give that key with --keys")
-    node = Examiner(link, node_id, keys.get(node_id) if keyed else None, timeout)
+    node = Examiner(link, node_id, keys.get(node_id) if keyed else None, timeout, has_dot6)
     for clause in [*[power_up_memory] * just_powered, *UNKEYED, *KEYED]:
         name, wording = clause.__name__.replace("_", "-"), clause.__doc__ or ""
+        if clause in NEED_DOT6 and not has_dot6:
+            yield Outcome(name, wording, "absent", "the node answers SETX and DOT6 as MAC32")
+            continue
         if clause in UNKEYED and keyed and node_id in keys:
             yield Outcome(name, wording, "skipped", "the node already has a key")
             continue
@@ -51,19 +58,23 @@ def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered:
         except Violation as violation:
             yield Outcome(name, wording, "fail", str(violation))
             with suppress(Break):
-                greet(link, Tally(), nonces, False, timeout, after_break=True)
+                greet(link, Tally(), nonces, Op.MAC32, timeout, after_break=True)
         else:
             yield Outcome(name, wording, "pass")
 
 
 def verdict(outcomes: Sequence[Outcome]) -> str:
-    results = {outcome.result for outcome in outcomes}
+    results = {outcome.result for outcome in outcomes} - {"absent"}
     return "fail" if "fail" in results else "pass" if results == {"pass"} else "incomplete"
 
 
 def junit(outcomes: Sequence[Outcome]) -> bytes:
     results = [outcome.result for outcome in outcomes]
-    counts = {"tests": len(results), "failures": results.count("fail"), "skipped": results.count("skipped")}
+    counts = {
+        "tests": len(results),
+        "failures": results.count("fail"),
+        "skipped": results.count("skipped") + results.count("absent"),
+    }
     suite = ElementTree.Element("testsuite", {name: str(count) for name, count in counts.items()}, name="TRI-NET v1")
     for outcome in outcomes:
         case = ElementTree.SubElement(suite, "testcase", classname="trinet.conform", name=outcome.clause)

@@ -17,7 +17,10 @@ class Engine(ABC):
     answerer: str
     """What does the arithmetic, in words for a verdict line."""
     tally: Tally
-    thread_safe = False
+    parallel = False
+    """Whether calls from several threads overlap. Otherwise they take turns."""
+    sums_rows = True
+    """Whether it adds up whole rows, which could overflow. Otherwise the host does."""
 
     @abstractmethod
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:

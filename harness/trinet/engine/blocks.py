@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from trinet.engine.pages import Page
 from trinet.engine.work import Work, row_name
+from trinet.errors import InputError
 from trinet.evidence import BlockEvidence
 from trinet.link.bursts_v2 import BurstV2, Requester
 from trinet.wire import v2
 from trinet.wire.common import TAG_SIZE, Answers, Op
 
-SURVEY_WORDS = 4096
 NAMED_ROWS = 4
 
 
@@ -21,10 +21,10 @@ class Survey(BurstV2):
 
     is_progress = True
 
-    def __init__(self, requester: Requester, page: Page) -> None:
+    def __init__(self, requester: Requester, page: Page, words: int) -> None:
         self._page, self._offsets, self._signer = page, sorted(page.unsurveyed), requester.signer
         requests = (
-            requester.request(Op.DIGEST, page.address + offset, words=min(SURVEY_WORDS, page.words - offset))
+            requester.request(Op.DIGEST, page.address + offset, words=min(words, page.words - offset))
             for offset in self._offsets
         )
         super().__init__(requester.epoch, requests)
@@ -68,13 +68,18 @@ class Blocks(BurstV2):
         stamps: bytes,
     ) -> None:
         """`stamps` are from before the vector was sent."""
-        self._stamps = stamps
+        self._stamps, self._write_words = stamps, requester.max_data // v2.VECTOR_WORD_BYTES
         self._work, self._vector, self._page, self._size = work, vector, page, size
         self._rows, self._stack_row = slice(first_row, None), page_start + first_row
         rows = len(page.trits)
         words = page.words // rows
         # No ternary row can sum to more than the vector's magnitudes do.
         self._width = v2.width_for(int(np.abs(work.vectors[vector].astype(np.int64)).sum()))
+        if self._width > (most := requester.info.max_width):
+            raise InputError(
+                f"a result of {work.stack[0].name} may need {self._width} bytes, and the node's INFO gives a largest "
+                f"width of {most}; use --protocol dot6 or mac32"
+            )
         requests = (
             requester.request(Op.MULTIPLY, page.address + row * words, b"", words, min(size, rows - row), self._width)
             for row in range(first_row, rows, size)
@@ -116,7 +121,13 @@ class Blocks(BurstV2):
         first, rows = self.sent[0].header, sum(request.header.rows for request in self.sent[:count])
         place = self._vector, self._stack_row, rows, self._size
         return BlockEvidence(
-            *place, self.epoch, first.nonce, first.address, self._stamps, answers.tag[:count].tobytes()
+            *place,
+            self.epoch,
+            first.nonce,
+            first.address,
+            self._stamps,
+            answers.tag[:count].tobytes(),
+            self._write_words,
         )
 
     def _name(self, row: int) -> str:

@@ -15,7 +15,7 @@ from trinet.trits import Integers
 class CpuEngine(Engine):
     """Exact products with no node, and so with no receipts."""
 
-    thread_safe = True
+    parallel = True
 
     def __init__(self, matmul: Matmul = FLOAT32) -> None:
         matmul.check()

@@ -1,8 +1,10 @@
 """Several nodes as one engine. Each has a thread, and keeps its share of the rows so that they stay resident."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Sequence
+from concurrent.futures import wait
 from dataclasses import replace
+from functools import partial
+from threading import Lock
 from typing import TypeVar
 
 import numpy as np
@@ -10,13 +12,12 @@ from numpy.typing import NDArray
 
 from trinet.engine.node import NodeEngine
 from trinet.engine.sweep import Piece, Sweep, Sweeper
-from trinet.engine.work import Stack, Work
-from trinet.engine.workers import Worker, run_together
+from trinet.engine.work import Work
+from trinet.engine.workers import NodeThreads, Worker, run_together
 from trinet.errors import CheckError, InputError, LinkError
 from trinet.keys import node_name
-from trinet.link.breaks import HOLE
 from trinet.matrix import Matrix, operands
-from trinet.tally import Tally
+from trinet.tally import HOLE, Tally
 from trinet.trits import Integers
 
 Node = TypeVar("Node")
@@ -48,58 +49,73 @@ class Fleet(Sweeper):
             if node_id in ports:
                 raise InputError(f"{ports[node_id]} and {port} both answer as node {node_name(node_id or 0)}")
             ports[node_id] = port
-        self._nodes, self._living = nodes, list(nodes)
+        self._nodes = nodes
         self.protocol, self.check, self.answerer = (
             " and ".join(dict.fromkeys(getattr(node, name) for node in nodes))
             for name in ("protocol", "check", "answerer")
         )
-        self._shares: dict[Stack, list[Share]] = {}
+        self.sums_rows = any(node.sums_rows for node in nodes)
+        self._losses: list[tuple[NodeEngine, list[NodeEngine]]] = []
+        """Each node that was dropped, in order, with those that were then left."""
         self._abandoned_receipts = 0
-        self._pool = ThreadPoolExecutor(len(nodes))
-        self._count()
+        self._threads, self._turn = NodeThreads(nodes), Lock()
+
+    @property
+    def tally(self) -> Tally:  # type: ignore[override]
+        tally = sum((_named_tally(node) for node in self._nodes), Tally())
+        tally.receipts -= self._abandoned_receipts
+        if self._living:
+            # What a lost node left unanswered is asked again elsewhere.
+            tally.retries += tally.rejected.pop(HOLE, 0)
+        return tally
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
         stack, vectors = operands(matrices, vectors)
         products = [np.empty((len(vectors), matrix.rows), np.int64) for matrix in stack]
 
         def serve(node: NodeEngine, shares: list[Share]) -> LinkError | None:
-            for _, parts in shares:
+            for parts in (parts for owner, parts in shares if owner is node):
                 try:
                     results = node.multiply([part for _, part in parts], vectors)
                 except LinkError as error:
                     return error
-                except CheckError as error:
-                    node.session.dropped = str(error)
-                    raise CheckError(f"{_name(node)}: {error}") from error
                 for (index, part), result in zip(parts, results, strict=True):
                     start = part.first_row - stack[index].first_row
                     products[index][:, start : start + part.rows] = result
             return None
 
-        done: list[Share] = []
-        waiting = self._shares.get(stack) or shard(stack, self._living)
-        try:
+        with self._turn:
+            self._threads.wait_for_stragglers()
+            self._raise_if_unusable()
+            # Shares move as the nodes were lost, so that those which stayed keep their rows.
+            waiting, moved = shard(stack, self._nodes), 0
             while waiting:
-                waiting, nodes = [moved for share in waiting for moved in self._rehome(share)], list(self._living)
-                by_node = [[share for share in waiting if share[0] is node] for node in nodes]
-                for node, error in zip(nodes, list(self._pool.map(serve, nodes, by_node)), strict=True):
-                    if error:
+                for lost, heirs in self._losses[moved:]:
+                    waiting = [
+                        new for share in waiting for new in (_divide(share, heirs) if share[0] is lost else [share])
+                    ]
+                nodes, moved = list(self._living), len(self._losses)
+                with self._threads.running([partial(serve, node, waiting) for node in nodes]) as futures:
+                    wait(futures)
+                self._raise_if_unusable()
+                for node, future in zip(nodes, futures, strict=True):
+                    if error := future.result():
                         self._drop(node, error)
-                done += [share for share in waiting if share[0] in self._living]
                 waiting = [share for share in waiting if share[0] not in self._living]
-        finally:
-            self._count()
-        self._shares[stack] = done
         return products
 
-    def _rehome(self, share: Share) -> list[Share]:
-        node, parts = share
-        if node in self._living:
-            return [share]
-        moved = shard([part for _, part in parts], self._living)
-        return [(heir, [(parts[index][0], part) for index, part in pieces]) for heir, pieces in moved]
+    def _raise_if_unusable(self) -> None:
+        """After any node has failed a check, the fleet gives no product, not even from the others."""
+        for node in self._nodes:
+            try:
+                node.raise_if_any_failed()
+            except CheckError as error:
+                node.session.dropped = str(error)
+                raise CheckError(f"{_name(node)}: {error}") from error
+        if not self._living:
+            raise LinkError("no node is left")
 
-    def sweep(self, sweep: Sweep) -> Iterator[Work]:
+    def sweep(self, sweep: Sweep) -> Generator[Work, None, None]:
         """In rounds: what a lost node left undone is shared among the others once they have finished their own."""
         self.jobs, pieces = 0, list(sweep.pieces)
         while pieces:
@@ -108,33 +124,30 @@ class Fleet(Sweeper):
                 for node, parts in shard([piece.matrix for piece in pieces], self._living)
             ]
             self.jobs += sum(worker.node.count_sweep(worker.sweep) for worker in workers)
-            try:
-                for work in run_together(workers, self._pool):
-                    self._count()
-                    yield work
-                pieces = [piece for worker in workers for piece in worker.left]
-                for worker in workers:
-                    self._abandoned_receipts += worker.node.tally.receipts - worker.kept_receipts
-                for worker in workers:
-                    if worker.error:
-                        self._drop(worker.node, worker.error)
-                self.jobs -= sum(worker.node.count_sweep(replace(sweep, pieces=worker.left)) for worker in workers)
-            finally:
-                self._count()
+            yield from run_together(workers, self._threads)
+            pieces = [piece for worker in workers for piece in worker.left]
+            for worker in workers:
+                self._abandoned_receipts += worker.node.tally.receipts - worker.kept_receipts
+            for worker in workers:
+                if worker.error:
+                    self._drop(worker.node, worker.error)
+            self.jobs -= sum(worker.node.count_sweep(replace(sweep, pieces=worker.left)) for worker in workers)
 
     def _drop(self, node: NodeEngine, error: CheckError | LinkError) -> None:
         node.session.dropped = str(error)
-        self._living.remove(node)
+        self._losses.append((node, [other for other in self._living if other is not node]))
         if not self._living:
             raise type(error)(f"no node is left; the last was {_name(node)}: {error}")
 
-    def _count(self) -> None:
-        tally = sum((_named_tally(node) for node in self._nodes), Tally())
-        tally.receipts -= self._abandoned_receipts
-        if self._living:
-            # What a lost node left unanswered is asked again elsewhere.
-            tally.retries += tally.rejected.pop(HOLE, 0)
-        self.tally = tally
+    @property
+    def _living(self) -> Sequence[NodeEngine]:
+        return self._losses[-1][1] if self._losses else self._nodes
+
+
+def _divide(share: Share, heirs: Sequence[NodeEngine]) -> list[Share]:
+    _, parts = share
+    divided = shard([part for _, part in parts], heirs)
+    return [(heir, [(parts[index][0], part) for index, part in pieces]) for heir, pieces in divided]
 
 
 def _name(node: NodeEngine) -> str:

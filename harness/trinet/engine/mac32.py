@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trinet.engine.chunks import ChunkEngine, ChunkJobs, Places
+from trinet.engine.chunks import ChunkEngine, Jobs, Places
 from trinet.engine.work import Work, chunks_a_row, height, stacked_trits
 from trinet.link.burst import Burst
 from trinet.trits import cut, pack_pairs
 from trinet.wire import v1
-from trinet.wire.common import Op
 
 
 class Mac32Engine(ChunkEngine):
@@ -29,11 +28,13 @@ class Mac32Engine(ChunkEngine):
                 operands = np.empty((len(w), digits, chunks, 2), np.uint64)
                 operands[..., 0], operands[..., 1] = pack_pairs(w).view(np.uint64)[:, None, :, 0], packed_x
                 wanted = slice(start - first_row * a_row, stop - first_row * a_row)
-                payloads = operands.reshape(-1, 2)[wanted].view(np.uint8)
+                packed = operands.reshape(-1, 2)[wanted]
                 # From the trits, not the packed bytes. A sum of 32 trits fits int8.
                 expected = np.einsum("rct,dct->rdc", w, x).ravel()[wanted]
-                row, rest = np.divmod(np.arange(start, stop)[:, None], a_row)
+                numbers = np.arange(start, stop)
+                row, rest = np.divmod(numbers[:, None], a_row)
                 digit, chunk = np.divmod(rest, chunks)
                 places = Places(vector * digits + digit, row, chunk)
-                yield ChunkJobs(Op.MAC32, self.session.nonces.take(stop - start), payloads, expected, work, places)
+                jobs = Jobs(numbers + vector * height(work.stack) * a_row, packed.view(np.uint8), expected, places)
+                yield from self._burst(work, jobs.only(np.all(packed, axis=1)) if work.skips_zeros else jobs)
             skipped = 0

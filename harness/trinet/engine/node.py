@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,25 +12,26 @@ from trinet.engine.sweep import Sweep, Sweeper
 from trinet.engine.work import Stack, Work
 from trinet.errors import CheckError, LinkError
 from trinet.link.burst import Burst
-from trinet.link.conditions import CONDITIONS, Judgement
+from trinet.link.conditions import Judgement
 from trinet.link.session import Session
 from trinet.matrix import Matrix
+from trinet.tally import HOLE
 from trinet.trits import Integers
 from trinet.witness import Witness
 
 
 class NodeEngine(Sweeper):
     check = "every result recomputed"
-    witness: Witness | None = None
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, witness: Witness) -> None:
         self.session, self.tally, self.answerer = session, session.tally, session.link.answerer
+        self.witness, self._turn = witness, Lock()
 
     @abstractmethod
     def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int: ...
 
     @abstractmethod
-    def _jobs_a_row(self, work: Work) -> int:
+    def _jobs_a_row(self, work: Work) -> int | Integers:
         """How many accepted jobs make one result."""
 
     @abstractmethod
@@ -43,7 +45,17 @@ class NodeEngine(Sweeper):
     def _resume(self) -> None:
         """Called before planning, at the start and after each break."""
 
-    def stream(self, works: Iterable[Work], *, last: bool = False) -> Iterator[Work]:
+    def _accepted(self, judgement: Judgement) -> None:
+        """Called after each burst, for what its accepted answers show of the node's state."""
+
+    def _finish(self, work: Work) -> None:
+        """Called once every job that was sent is settled, for those that were skipped."""
+
+    def _forget_state(self) -> None:
+        """Called when work was cut off at an unknown point."""
+        self.session.greet_again()
+
+    def stream(self, works: Iterable[Work], *, last: bool = False) -> Generator[Work, None, None]:
         """Send the works back to back, yielding the one that has moved on after each burst.
 
         With `last`, a probe follows them, whose answer would be displaced by any answer too many.
@@ -64,13 +76,14 @@ class NodeEngine(Sweeper):
                 yield self._probe()
 
         for judgement in self.session.carry(plan):
+            self._accepted(judgement)
             if open_works:
                 self._testify(open_works[0], judgement)
                 yield open_works.popleft() if open_works[0].finished else open_works[0]
 
     def _testify(self, work: Work, judgement: Judgement) -> None:
         """Pass on a burst's receipts, up to the first that failed."""
-        if self.witness:
+        if self.witness.keeps_receipts:
             flaws = judgement.flaws
             count = int(flaws.nonzero()[0][0]) if flaws.any() else len(flaws)
             if count and (evidence := judgement.burst.evidence(judgement.answers, count)):
@@ -79,24 +92,30 @@ class NodeEngine(Sweeper):
     def count_sweep(self, sweep: Sweep) -> int:
         return sum(self.count_jobs((piece.matrix,), len(piece.vectors), sweep.digits) for piece in sweep.pieces)
 
-    def sweep(self, sweep: Sweep) -> Iterator[Work]:
+    def sweep(self, sweep: Sweep) -> Generator[Work, None, None]:
         self.jobs = self.count_sweep(sweep)
         return self.stream(sweep.works(), last=True)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        work = Work(matrices, vectors)
-        try:
-            for _ in self.stream([work]):
-                self.raise_if_any_failed()
-        except LinkError:
+        work = Work(matrices, vectors, skips_zeros=True)
+        with self._turn:
             self.raise_if_any_failed()
-            raise
-        if not all(rows.all() for rows in work.complete()):
-            raise CheckError("a result lacks one of its receipts")
+            try:
+                for _ in self.stream([work]):
+                    self.raise_if_any_failed()
+            except BaseException as error:
+                if not isinstance(error, LinkError):
+                    self._forget_state()
+                if isinstance(error, Exception):
+                    self.raise_if_any_failed()
+                raise
+            if not all(rows.all() for rows in work.complete()):
+                raise CheckError("a result lacks one of its receipts")
+            self._finish(work)
         return work.products()
 
     def raise_if_any_failed(self) -> None:
         """A node that has failed a check once is not used again."""
-        if any(reason in CONDITIONS for reason in self.tally.rejected):
-            failure = next((item for item in self.tally.failures if item.reason in CONDITIONS), self.tally.failures[0])
-            raise CheckError(f"{failure.where}: {failure.detail}")
+        if self.tally.failed:
+            failure = next((item for item in self.tally.failures if item.reason != HOLE), None)
+            raise CheckError(f"{failure.where}: {failure.detail}" if failure else "an answer failed a check")

@@ -1,17 +1,32 @@
 """The host's map of a node's weight memory."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trinet.engine.freivalds import Freivalds
 from trinet.engine.work import Stack, stacked_trits
+from trinet.matrix import Identity
 from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, cut, largest, pack_fives
 from trinet.wire import v2
 
-PageKey = tuple[Stack, int, int]
-"""A stack, and the first and the end row of the part of it that a page holds."""
+
+class PageSpan(NamedTuple):
+    """The rows of a stack that one page holds."""
+
+    stack: Stack
+    start: int
+    stop: int
+
+    @property
+    def key(self) -> "PageKey":
+        return tuple(matrix.identity for matrix in self.stack), self.start, self.stop
+
+
+PageKey = tuple[tuple[Identity, ...], int, int]
+"""It keeps no matrix alive, so that a page can go once its matrix has."""
 
 # Drawing the secrets costs about four recomputations, and a small matrix is recomputed as fast as it is checked.
 FREIVALDS_MIN_USES = 4
@@ -22,11 +37,11 @@ def row_words(stack: Stack) -> int:
     return -(-stack[0].columns // v2.WORD_TRITS)
 
 
-def vector_writes(digits: Trits) -> list[tuple[int, bytes]]:
-    """The address and the data of each VECTOR request that sends one vector's digits."""
+def vector_writes(digits: Trits, step: int) -> list[tuple[int, bytes]]:
+    """The address and the data of each VECTOR request that sends one vector's digits, `step` words each."""
     planes = np.zeros((v2.DIGITS, digits.shape[1]), np.int8)
     planes[: len(digits)] = digits
-    packed, step = pack_fives(cut(planes, v2.WORD_TRITS)).swapaxes(0, 1), v2.MAX_DATA // v2.VECTOR_WORD_BYTES
+    packed = pack_fives(cut(planes, v2.WORD_TRITS)).swapaxes(0, 1)
     return [(first, packed[first : first + step].tobytes()) for first in range(0, len(packed), step)]
 
 
@@ -75,18 +90,32 @@ class Memory:
         self._capacity = capacity
         self._used = self._ever_used = 0
 
-    def has_room(self, key: PageKey) -> bool:
-        stack, start, stop = key
-        return self._used + (stop - start) * row_words(stack) <= self._capacity
+    def has_room(self, span: PageSpan) -> bool:
+        return self._used + (span.stop - span.start) * row_words(span.stack) <= self._capacity
 
-    def place(self, key: PageKey, load_words: int, survey_words: int) -> Page:
-        while not self.has_room(key):
-            self._used = self.pages.popitem()[1].address
-        trits = stacked_trits(*key)
-        page = self.pages[key] = Page(self._used, trits, pack_fives(cut(trits, v2.WORD_TRITS)).tobytes())
+    def release_unused(self) -> None:
+        """Free the newest pages while their matrices are gone."""
+        while self.pages and _is_gone(next(reversed(self.pages))):
+            self._evict()
+
+    def place(self, span: PageSpan, load_words: int, survey_words: int) -> Page:
+        if not self.has_room(span):
+            # Pages whose matrices are gone would otherwise keep their places for ever.
+            gone = next((index for index, key in enumerate(self.pages) if _is_gone(key)), len(self.pages))
+            while len(self.pages) > gone or not self.has_room(span):
+                self._evict()
+        trits = stacked_trits(*span)
+        page = self.pages[span.key] = Page(self._used, trits, pack_fives(cut(trits, v2.WORD_TRITS)).tobytes())
         page.unloaded = set(range(0, page.words, load_words))
         if page.address >= self._ever_used:
             page.unsurveyed = set(range(0, page.words, survey_words))
         self._used += page.words
         self._ever_used = max(self._ever_used, self._used)
         return page
+
+    def _evict(self) -> None:
+        self._used = self.pages.popitem()[1].address
+
+
+def _is_gone(key: PageKey) -> bool:
+    return any(matrix() is None for matrix, _, _ in key[0])

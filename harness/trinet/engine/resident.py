@@ -2,32 +2,40 @@
 
 from collections.abc import Generator, Iterator
 
-from trinet.engine.blocks import SURVEY_WORDS, Blocks, Loads, Survey
+import numpy as np
+
+from trinet.engine.blocks import Blocks, Loads, Survey
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.engine.node import NodeEngine
-from trinet.engine.pages import Memory, Page, PageKey, row_words, vector_writes
+from trinet.engine.pages import Memory, Page, PageSpan, row_words, vector_writes
 from trinet.engine.work import Stack, Work, height
 from trinet.errors import InputError
 from trinet.link.burst import Burst
 from trinet.link.bursts_v2 import BurstV2, Requester
+from trinet.link.conditions import Judgement
 from trinet.link.session import Session
+from trinet.tally import HOLE, Failure
 from trinet.trits import Trits
 from trinet.wire import v2
 from trinet.wire.common import Op
+from trinet.witness import Witness
 
-LOAD_WORDS = v2.MAX_DATA // v2.WORD_BYTES
+SURVEY_WORDS = 4096
 LOADS_A_BURST = 16
 MIN_BLOCK_ROWS = 32
+MOST_TAKEOVERS = 3
+"""Times that another host may use the node between two of our results. Two hosts could otherwise load for ever."""
 
 
 class ResidentEngine(NodeEngine):
     protocol = "resident"
     check = f"every result recomputed or checked by Freivalds, false-accept chance at most 2^-{SOUNDNESS_BITS} a run"
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, session: Session, witness: Witness) -> None:
+        super().__init__(session, witness)
+        _require_usable(session.identity.info, session.link.name)
         self._requester: Requester | None = None
-        self._info: v2.Info | None = None
+        self._takeovers = 0
         # A block of two-byte results fills 3/8 of the window. The rest keeps the line busy for one USB round trip.
         rows = (session.policy.limits.answer_bytes * 3 // 8 - v2.ANSWER_OVERHEAD) // 2
         self._block_rows = min(max(rows, MIN_BLOCK_ROWS), v2.MAX_ROWS)
@@ -39,70 +47,90 @@ class ResidentEngine(NodeEngine):
         return 1
 
     def _capabilities(self) -> v2.Info:
-        info, name = self.session.identity.info, self.session.link.name
-        if info is None:
-            raise InputError(f"the node on {name} speaks only protocol version 1; use --protocol dot6 or mac32")
-        if info[:4] != (v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH) or info.max_data < v2.MAX_DATA:
-            raise InputError(f"the node on {name} speaks a protocol version {info.version} that this host does not")
-        return info
+        assert self.session.identity.info
+        return self.session.identity.info
 
     def _resume(self) -> None:
-        info = self._capabilities()
-        if info is self._info:
+        info, old = self._capabilities(), self._requester
+        if old and old.info is info:
             return
-        old = self._requester
-        # After a reset, or another host's requests, nothing in the node's memory is known.
-        if old is None or info.epoch != old.epoch or info.last_nonce > old.last_nonce:
+        if old is None or not old.explains(info):
             self._memory = Memory(info.weight_words)
+            self._takeovers += old is not None and old.epoch == info.epoch
         for page in self._memory.pages.values():
             page.loading = False
             page.forget_secrets()
         assert self.session.identity.signer
-        self._info, self._requester = info, Requester(self.session.identity.signer, info)
+        self._requester = Requester(self.session.identity.signer, info)
+        if self._takeovers > MOST_TAKEOVERS:
+            self._takeovers = 0
+            self.session.give_up(Failure(HOLE, "the weights", "another host keeps using this node"))
 
-    def _pages(self, stack: Stack) -> list[PageKey]:
+    def _accepted(self, judgement: Judgement) -> None:
+        assert self._requester
+        if (accepted := np.flatnonzero(judgement.flaws == 0)).size:
+            self._requester.confirm(int(judgement.burst.nonces[accepted[-1]]))
+            if judgement.burst.is_work and not judgement.flaws[0]:
+                self._takeovers = 0
+
+    def _forget_state(self) -> None:
+        self._requester = None
+        super()._forget_state()
+
+    def _pages(self, stack: Stack) -> list[PageSpan]:
         info, words = self._capabilities(), row_words(stack)
         if words > (limit := min(info.vector_words, info.weight_words)):
             raise InputError(f"{stack[0].name} is wider than the node's {limit * v2.WORD_TRITS:,} columns")
         rows, total = info.weight_words // words, height(stack)
-        return [(stack, start, min(start + rows, total)) for start in range(0, total, rows)]
+        return [PageSpan(stack, start, min(start + rows, total)) for start in range(0, total, rows)]
 
-    def _blocks(self, key: PageKey) -> int:
-        return -(-(key[2] - key[1]) // self._block_rows)
+    def _blocks(self, span: PageSpan) -> int:
+        return -(-(span.stop - span.start) // self._block_rows)
 
     def _plan(self, work: Work) -> Iterator[Burst | None]:
         """Jobs go by page, vector and block, so that one load serves the whole batch."""
         assert self._requester
         skipped = work.settled
-        for key in self._pages(work.stack):
-            jobs = self._blocks(key) * len(work.vectors)
+        for span in self._pages(work.stack):
+            jobs = self._blocks(span) * len(work.vectors)
             if skipped < jobs:
-                page = yield from self._load(self._requester, key)
-                first_vector, block = divmod(skipped, self._blocks(key))
+                page = yield from self._load(self._requester, span)
+                first_vector, block = divmod(skipped, self._blocks(span))
                 page.uses += len(work.vectors) - first_vector
                 for vector in range(first_vector, len(work.vectors)):
                     stamps = self._requester.stamps
                     yield _send_vector(self._requester, work.digits[vector])
                     yield Blocks(
-                        self._requester, work, vector, page, key[1], block * self._block_rows, self._block_rows, stamps
+                        self._requester,
+                        work,
+                        vector,
+                        page,
+                        span.start,
+                        block * self._block_rows,
+                        self._block_rows,
+                        stamps,
                     )
                     block = 0
             skipped = max(0, skipped - jobs)
 
-    def _load(self, requester: Requester, key: PageKey) -> Generator[Burst | None, None, Page]:
-        page = self._memory.pages.get(key)
+    def _load(self, requester: Requester, span: PageSpan) -> Generator[Burst | None, None, Page]:
+        load_words = requester.max_data // v2.WORD_BYTES
+        # Whole LOADs, so that a span whose digest is right excuses no part of its neighbour.
+        survey_words = SURVEY_WORDS // load_words * load_words
+        page = self._memory.pages.get(span.key)
         if page is None:
-            if not self._memory.has_room(key):
+            self._memory.release_unused()
+            if not self._memory.has_room(span):
                 # A retry may need the old page until all of its answers are in.
                 yield None
-            page = self._memory.place(key, LOAD_WORDS, SURVEY_WORDS)
+            page = self._memory.place(span, load_words, survey_words)
         if page.unsurveyed:
-            yield Survey(requester, page)
+            yield Survey(requester, page, survey_words)
             yield None
         if not page.loading:
             page.loading, offsets = True, sorted(page.unloaded)
             for first in range(0, len(offsets), LOADS_A_BURST):
-                yield Loads(requester, page, offsets[first : first + LOADS_A_BURST], LOAD_WORDS)
+                yield Loads(requester, page, offsets[first : first + LOADS_A_BURST], load_words)
         return page
 
     def _probe(self) -> Burst:
@@ -111,4 +139,28 @@ class ResidentEngine(NodeEngine):
 
 
 def _send_vector(requester: Requester, digits: Trits) -> Burst:
-    return BurstV2(requester.epoch, (requester.request(Op.VECTOR, *write) for write in vector_writes(digits)))
+    writes = vector_writes(digits, requester.max_data // v2.VECTOR_WORD_BYTES)
+    return BurstV2(requester.epoch, (requester.request(Op.VECTOR, *write) for write in writes))
+
+
+def _require_usable(info: v2.Info | None, port: str) -> None:
+    if info is None:
+        raise InputError(
+            f"the node on {port} speaks only protocol version 1; use --protocol mac32, or dot6 if it has that"
+        )
+    exact = {
+        "version": (info.version, v2.VERSION),
+        "trits a word": (info.word_trits, v2.WORD_TRITS),
+        "digits an activation": (info.digits, v2.DIGITS),
+    }
+    least = {
+        "largest width": (info.max_width, 1),
+        "capacity": (info.weight_words, 1),
+        "vector's size": (info.vector_words, 1),
+        "largest data": (info.max_data, v2.VECTOR_WORD_BYTES),
+        "buffer for requests": (info.request_buffer, v2.REQUEST_OVERHEAD + v2.VECTOR_WORD_BYTES),
+    }
+    for field, (stated, needed) in (exact | least).items():
+        if stated < needed or (field in exact and stated != needed):
+            wanted = f"{needed}{' or more' * (field in least)}"
+            raise InputError(f"the node on {port} gives {stated} as its {field} in INFO, and this host needs {wanted}")

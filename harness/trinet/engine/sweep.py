@@ -1,7 +1,7 @@
 """Many matrices, each times many vectors that are made as they are needed: the work of a run."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,5 +49,5 @@ class Sweeper(Engine):
     """The jobs of the sweep in hand."""
 
     @abstractmethod
-    def sweep(self, sweep: Sweep) -> Iterator[Work]:
+    def sweep(self, sweep: Sweep) -> Generator[Work, None, None]:
         """Yield a work each time that it moves on. Answers that fail are counted in the tally, and leave gaps in it."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trinet.matrix import Matrix, operands
-from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, from_digits, to_digits
+from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, cut, from_digits, to_digits
 from trinet.wire import v1
 from trinet.wire.common import Op
 
@@ -29,6 +30,10 @@ def chunk_jobs(op: int, stack: Stack, planes: int) -> int:
     """The version 1 jobs that multiply a stack by this many activation planes."""
     groups = planes if op == Op.MAC32 else -(-planes // v1.PLANES)
     return groups * height(stack) * chunks_a_row(stack)
+
+
+def nonzero_chunks(trits: Trits) -> NDArray[np.bool_]:
+    return np.asarray(cut(trits, v1.CHUNK).any(axis=-1))
 
 
 def stacked_trits(stack: Stack, start: int, stop: int) -> Trits:
@@ -60,16 +65,24 @@ class Work:
     """A stack times a batch of vectors. Jobs are settled in order, and their accepted results add up here."""
 
     def __init__(
-        self, matrices: Sequence[Matrix], vectors: Integers, digits: int = ACTIVATION_DIGITS, first_vector: int = 0
+        self,
+        matrices: Sequence[Matrix],
+        vectors: Integers,
+        digits: int = ACTIVATION_DIGITS,
+        first_vector: int = 0,
+        skips_zeros: bool = False,
     ) -> None:
         self.stack, self.vectors = operands(matrices, vectors, digits)
-        self.first_vector = first_vector
+        self.first_vector, self.skips_zeros = first_vector, skips_zeros
         self.digits = to_digits(self.vectors, digits).swapaxes(0, 1)
         """Vectors by digits by columns."""
         self.sums = np.zeros((len(self.vectors), height(self.stack)), np.int64)
         self.counted = np.zeros(self.sums.shape, np.int32)
         """Accepted jobs behind each sum."""
-        self.jobs = self.jobs_a_row = self.settled = 0
+        self.jobs_a_row: int | Integers = 0
+        """The jobs that each sum needs."""
+        self.jobs = self.settled = 0
+        """Jobs that are skipped are counted here too."""
         self.node_id: int | None = None
 
     @property
@@ -82,9 +95,9 @@ class Work:
 
     def complete(self) -> list[NDArray[np.bool_]]:
         """Which of those results have an accepted receipt for every one of their jobs."""
-        return [np.asarray((counts == self.jobs_a_row).all(axis=-1)) for counts in self._by_matrix(self.counted)]
+        return [np.asarray(whole.all(axis=-1)) for whole in self._by_matrix(self.counted == self.jobs_a_row)]
 
-    def _by_matrix(self, table: Integers) -> list[Integers]:
+    def _by_matrix(self, table: NDArray[Any]) -> list[NDArray[Any]]:
         ends = accumulate(matrix.rows * matrix.planes for matrix in self.stack)
         return [
             table[:, end - matrix.rows * matrix.planes : end].reshape(len(table), matrix.rows, matrix.planes)

@@ -1,15 +1,21 @@
-"""One node's part of a sweep, in a thread."""
+"""The threads of a fleet, and one node's part of a sweep."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
-from queue import Queue
-from threading import Event
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import Full, Queue
+from typing import Any, TypeVar
 
 from trinet.engine.node import NodeEngine
 from trinet.engine.sweep import Piece, Sweep
 from trinet.engine.work import Work
 from trinet.errors import CheckError, LinkError
+from trinet.link.base import POLL_SECONDS
+
+CANCEL_SECONDS = 0.3
+Result = TypeVar("Result")
 
 
 class Worker:
@@ -22,12 +28,10 @@ class Worker:
         """The node's receipts, less those of work that it did not finish."""
         self.error: CheckError | LinkError | None = None
 
-    def run(self, deliver: Callable[[Work], None], cancelled: Event) -> None:
+    def run(self, deliver: Callable[[Work], None]) -> None:
         try:
             for work in self.node.sweep(self.sweep):
                 self.node.raise_if_any_failed()
-                if cancelled.is_set():
-                    return
                 if work.finished:
                     matrix, vectors = self.left.popleft()
                     if rest := vectors[len(work.vectors) :]:
@@ -38,29 +42,50 @@ class Worker:
             self.error = error
 
 
-def run_together(workers: Sequence[Worker], pool: Executor) -> Iterator[Work]:
+class NodeThreads:
+    """A thread for each node, which Ctrl-C in the caller's thread stops too."""
+
+    def __init__(self, nodes: Sequence[NodeEngine]) -> None:
+        self._links, self._pool = [node.session.link for node in nodes], ThreadPoolExecutor(len(nodes))
+        self._futures: list[Future[Any]] = []
+
+    @contextmanager
+    def running(self, tasks: Sequence[Callable[[], Result]]) -> Iterator[list[Future[Result]]]:
+        """Leaving early cancels the links' waits. A link that cannot be cancelled is left to its own timeout."""
+        self._futures = []
+        try:
+            for task in tasks:
+                self._futures.append(self._pool.submit(task))
+            yield self._futures
+        except BaseException:
+            for link in self._links:
+                link.cancelled = True
+            wait(self._futures, CANCEL_SECONDS)
+            raise
+
+    def wait_for_stragglers(self) -> None:
+        wait(self._futures)
+        for link in self._links:
+            link.cancelled = False
+
+
+def run_together(workers: Sequence[Worker], threads: NodeThreads) -> Iterator[Work]:
     # Bounded, so that fast nodes wait for the checks instead of filling memory.
-    finished, cancelled = Queue[Work | None](2 * len(workers)), Event()
+    finished = Queue[Work | None](2 * len(workers))
 
     def run(worker: Worker) -> None:
-        try:
-            worker.run(finished.put, cancelled)
-        finally:
-            finished.put(None)
+        def deliver(work: Work | None) -> None:
+            while not worker.node.session.link.cancelled:
+                with suppress(Full):
+                    return finished.put(work, timeout=POLL_SECONDS)
 
-    futures, running = [], 0
-    try:
-        for worker in workers:
-            futures.append(pool.submit(run, worker))
-            running += 1
-        while running:
-            if work := finished.get():
-                yield work
-            else:
-                running -= 1
-    finally:
-        cancelled.set()
-        while running:
-            running -= finished.get() is None
-    for future in futures:
-        future.result()
+        try:
+            worker.run(deliver)
+        finally:
+            deliver(None)
+
+    with threads.running([partial(run, worker) for worker in workers]) as futures:
+        for _ in workers:
+            yield from iter(finished.get, None)
+        for future in futures:
+            future.result()

@@ -3,6 +3,8 @@
 import hashlib
 import secrets
 
+from trinet.errors import InputError
+
 CHALLENGE_BYTES = 32
 LONGEST_CHALLENGE = 64
 # JSON readers that hold numbers as doubles keep a seed of this size whole.
@@ -11,6 +13,12 @@ DERIVED_SEED_BYTES = 6
 
 def new_challenge() -> bytes:
     return secrets.token_bytes(CHALLENGE_BYTES)
+
+
+def checked_challenge(challenge: bytes) -> bytes:
+    if not isinstance(challenge, bytes) or not 1 <= len(challenge) <= LONGEST_CHALLENGE:
+        raise InputError(f"a challenge is 1 to {LONGEST_CHALLENGE} bytes")
+    return challenge
 
 
 def derive(challenge: bytes, purpose: str, index: int, size: int) -> bytes:

@@ -1,6 +1,7 @@
 """Products with known answers and worst-case sums, which ordinary activations come nowhere near."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from threading import Lock
 
@@ -15,15 +16,20 @@ from trinet.matrix import Matrix
 from trinet.numeric_contract import CONTRACT
 from trinet.tally import Failure, Tally
 from trinet.trits import Integers
+from trinet.witness import Witness
 
 CALLS_PER_PROBE = 256
 CONFORMANCE = "conformance"
 
 
+def heaviest_row(matrix: Matrix) -> int:
+    return int(np.abs(matrix.weights).sum(axis=1).argmax())
+
+
 def conformance_vectors(matrix: Matrix, challenge: bytes, indices: Iterable[int]) -> NDArray[np.int16]:
     """Vector 0 gives the largest sum that the matrix can, and vector 1 its negative. The challenge draws the rest."""
     limit = CONTRACT.activation_limit
-    heaviest = matrix.weights[np.abs(matrix.weights).sum(axis=1).argmax()]
+    heaviest = matrix.weights[heaviest_row(matrix)]
     worst = np.where(heaviest < 0, -limit, limit)
 
     def drawn(index: int) -> NDArray[np.int64]:
@@ -39,9 +45,9 @@ class ProbedEngine(Engine):
     The moments come from the challenge, which no node sees.
     """
 
-    def __init__(self, engine: Engine, challenge: bytes) -> None:
-        self.answerer, self.thread_safe = engine.answerer, engine.thread_safe
-        self.probes = 0
+    def __init__(self, engine: Engine, challenge: bytes, witness: Witness | None = None) -> None:
+        self.answerer, self.parallel = engine.answerer, engine.parallel
+        self.probes, self._witness = 0, witness or Witness()
         self._engine, self._challenge = engine, challenge
         self._oracle = WeightMultiplier(INT64)
         self._lock = Lock()
@@ -60,7 +66,10 @@ class ProbedEngine(Engine):
             if moment == 0 or matrices[0].columns not in self._widths:
                 self._widths.add(matrices[0].columns)
                 stressed = matrices[choice % len(matrices)]
-                self._probe(matrices, conformance_vectors(stressed, self._challenge, (0, 1, 2 + self.probes)))
+                probes = conformance_vectors(stressed, self._challenge, (0, 1, 2 + self.probes))
+                # An engine that sums only chunks has no wide accumulator to try, and each row would cost it many jobs.
+                row = heaviest_row(stressed)
+                self._probe(matrices if self._engine.sums_rows else [stressed.part(row, row + 1)], probes)
         return self._engine.multiply(matrices, vectors)
 
     def _probe(self, matrices: Sequence[Matrix], vectors: Integers) -> None:
@@ -68,8 +77,9 @@ class ProbedEngine(Engine):
             expected = self._oracle.multiply(vectors, matrix.weights)
             if not np.array_equal(product, expected):
                 vector, row = np.argwhere(product != expected)[0]
-                where = f"{matrix.name} row {row}"
+                where = f"{matrix.name} row {matrix.first_row + row}"
                 detail = f"answered {product[vector, row]}, expected {expected[vector, row]}"
-                self.tally.reject(CONFORMANCE, partial(Failure, CONFORMANCE, where, detail))
+                self.tally.reject(CONFORMANCE, partial(replace, failure := Failure(CONFORMANCE, where, detail)))
+                self._witness.troubled(None, failure, "rejected")
                 raise CheckError(f"a conformance vector failed at {where}: {detail}")
         self.probes += 1

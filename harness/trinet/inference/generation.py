@@ -44,13 +44,13 @@ class Generation(TextWork):
         super().__init__(model, challenge, matmul)
         if seed is None:
             seed = derived_seed(self.challenge, SEED_PURPOSE)
-        self.sampler = Sampler(float(temperature), seed)
+        self.sampler = Sampler(temperature, seed)
         self.prompt_tokens = prompt_tokens(model, prompt, chat)
         # The last new token is never fed back, so it takes no position.
         room = model.context - len(self.prompt_tokens) + 1
-        if not 1 <= max_tokens <= room:
-            raise InputError(f"{max_tokens:,} tokens asked for; after this prompt the context holds 1 to {room:,}")
-        self.prompt, self.max_tokens = prompt, max_tokens
+        if max_tokens not in range(1, room + 1):
+            raise InputError(f"{max_tokens!r} tokens asked for; after this prompt the context holds 1 to {room:,}")
+        self.prompt, self.max_tokens = prompt, int(max_tokens)
         self.chat_template_sha256 = template_sha256(model.chat_template if chat else None)
         self.tokens: list[int] = []
         """The new tokens, without the stop token."""

@@ -14,10 +14,13 @@ from trinet.model.types import Model
 from trinet.trits import Integers
 
 LONGEST_PROMPT = 1 << 20
+_PLACEHOLDER = "7305918246"
 
 
 def prompt_tokens(model: Model, prompt: str, chat: bool = True) -> list[int]:
     """The prompt as a user's turn of the model's chat template, or else as plain text after the start token."""
+    if not isinstance(prompt, str):
+        raise InputError("the prompt must be text")
     if len(prompt) > LONGEST_PROMPT:
         raise InputError(f"the prompt is longer than the limit of {LONGEST_PROMPT:,} characters")
     try:
@@ -28,13 +31,28 @@ def prompt_tokens(model: Model, prompt: str, chat: bool = True) -> list[int]:
     model.shape.require_tokens("stop token", *model.stop_tokens)
     tokenizer = model.tokenizer
     if chat and model.chat_template:
-        start, end = tokenizer.spelling(model.start_token), "".join(map(tokenizer.spelling, model.stop_tokens[:1]))
-        tokens = tokenizer.encode(render_chat(model.chat_template, prompt, start, end))
+        tokens = tokenizer.encode(_users_turn(model, prompt))
     else:
         tokens = [model.start_token, *tokenizer.encode(prompt)]
     if not 1 <= len(tokens) <= model.context:
         raise InputError(f"the prompt is {len(tokens):,} tokens, and the model's context holds 1 to {model.context:,}")
     return tokens
+
+
+def chat_frame(model: Model) -> tuple[list[int], list[int]]:
+    """The tokens that the chat template puts before a user's words, and between those and the reply."""
+    before, *after = _users_turn(model, _PLACEHOLDER).split(_PLACEHOLDER)
+    frame = model.tokenizer.encode(before), model.tokenizer.encode("".join(after))
+    if len(after) != 1 or not any(frame):
+        raise InputError("the chat template does not frame a user's words, so set system.chat to false")
+    return frame
+
+
+def _users_turn(model: Model, prompt: str) -> str:
+    assert model.chat_template
+    spelling = model.tokenizer.spelling
+    start, end = spelling(model.start_token), "".join(map(spelling, model.stop_tokens[:1]))
+    return render_chat(model.chat_template, prompt, start, end)
 
 
 def prompt_activations(model: Model, tokens: Sequence[int]) -> dict[Matrix, Integers]:

@@ -23,6 +23,9 @@ class Sampler:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        if not isinstance(self.temperature, int | float | np.number) or not isinstance(self.seed, int | np.integer):
+            raise InputError("the temperature must be a number, and the seed a whole number")
+        vars(self).update(temperature=float(self.temperature), seed=int(self.seed))
         if self.temperature and not COLDEST <= self.temperature <= HOTTEST:
             raise InputError(f"the temperature is {self.temperature}; give 0, or {COLDEST} to {HOTTEST}")
         if not 0 <= self.seed < 1 << 8 * SEED_BYTES:

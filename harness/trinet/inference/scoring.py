@@ -45,11 +45,13 @@ class Scoring(TextWork):
         model.shape.require_tokens("start token", model.start_token)
         if context is None:
             context = min(DEFAULT_CONTEXT, model.context)
-        if not 1 <= context <= model.context:
-            raise InputError(f"the context is {context:,}, and this model takes 1 to {model.context:,}")
+        if context not in range(1, model.context + 1):
+            raise InputError(f"the context is {context!r}, and this model takes 1 to {model.context:,}")
+        if not isinstance(text, str):
+            raise InputError("the text to score must be a str")
         if len(text) > LONGEST_TEXT:
             raise InputError(f"the text is longer than the limit of {LONGEST_TEXT:,} characters")
-        self.context = context
+        self.context = int(context)
         self._bytes = text.encode()
         self.tokens = model.tokenizer.encode(text)
         if not self.tokens:
@@ -71,7 +73,7 @@ class Scoring(TextWork):
                 hidden[left_at:] = decoder.fresh(self.model.network).advance(inputs)[left_at:]
             return hidden
 
-        with closing(map_in_order(hidden_states, pieces, engine.thread_safe)) as states:
+        with closing(map_in_order(hidden_states, pieces, engine.parallel)) as states:
             for piece, hidden in zip(pieces, states, strict=True):
                 for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
                     self._logits_hash.update(logits.data)

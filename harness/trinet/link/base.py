@@ -5,6 +5,9 @@ from abc import ABC, abstractmethod
 
 from trinet.errors import LinkError
 
+POLL_SECONDS = 0.05
+"""The longest that a link waits without seeing whether it was cancelled."""
+
 
 class LinkLostError(LinkError):
     """The port itself failed. Whatever was being written may have arrived whole, in part or not at all."""
@@ -16,6 +19,8 @@ class Link(ABC):
     """What is at the far end, in words for a verdict line."""
     datagrams = False
     """Whether requests travel one by one, on a network that loses some as a matter of course."""
+    cancelled = False
+    """Set by another thread, to end a wait as Ctrl-C would end one in the main thread."""
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
@@ -29,7 +34,7 @@ class Link(ABC):
         return b""
 
     def reopen(self) -> None:  # noqa: B027
-        """Try to get the port back after a `LinkLostError`."""
+        """Try to get the port back after a `LinkLostError`, or after it has fallen silent."""
 
     def close(self) -> None:  # noqa: B027
         """Release the port."""
@@ -37,6 +42,10 @@ class Link(ABC):
     def now(self) -> float:
         """Seconds on the link's own clock."""
         return time.perf_counter()
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise KeyboardInterrupt
 
 
 class LocalLink(Link):
@@ -53,6 +62,7 @@ class LocalLink(Link):
 
     def read(self, wanted: int, timeout: float) -> bytes:
         while not self.idle:
+            self.raise_if_cancelled()
             if data := self.advance():
                 return data
         return b""

@@ -1,16 +1,17 @@
 """Works out what went wrong when answers stop making sense."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from trinet.errors import CheckError, LinkError, TrinetError
-from trinet.link.conditions import CONDITIONS, Flaw, Judgement, Signer, judge
+from trinet.link.conditions import Flaw, Judgement, Signer, judge
 from trinet.link.window import CONTEXT_BYTES, Window
-from trinet.tally import Failure
+from trinet.printable import quoted
+from trinet.tally import HOLE, Failure
 from trinet.wire import v1
 
-HOLE = "hole"
 V1_SIZES = (v1.ANSWER_SIZE, v1.REQUEST_SIZE)
 
 
@@ -22,7 +23,7 @@ class Break(Exception):
         self.failure, self.port_lost, self.final = failure, port_lost, final
 
     def error(self) -> TrinetError:
-        if self.failure.reason in CONDITIONS:
+        if self.failure.reason != HOLE:
             return CheckError(f"{self.failure.where}: {self.failure.detail}")
         return LinkError(f"the link broke at {self.failure.where}: {self.failure.detail}")
 
@@ -31,17 +32,11 @@ def failure_of(judgement: Judgement, index: int) -> Failure:
     return Failure(judgement.reason(index), judgement.burst.where(index), judgement.explain(index))
 
 
-def in_step(window: Window) -> bool:
-    """Whether a drained window's last answer is where it should be, so that no byte was lost or added."""
-    burst, index, start = window.last_asked()
-    return window.owed <= 0 and window.received.startswith(burst.echo(index), start + burst.nonce_offset)
-
-
 def diagnose(window: Window, judgement: Judgement, index: int) -> Break:
     """The break that a drained window shows, whose first damaged answer is `index`."""
     burst, flaws = judgement.burst, Flaw(int(judgement.flaws[index]))
     whole_frame = not flaws & (Flaw.FRAME | Flaw.NODE_ID) and bool(flaws & Flaw.NONCE)
-    if window.owed <= 0 and not flaws & Flaw.FRAME and (whole_frame or in_step(window)):
+    if window.owed <= 0 and not flaws & Flaw.FRAME and (whole_frame or window.in_step()):
         return Break(failure_of(judgement, index))
     start = burst.span(index).start
     before = (window.before + window.received[:start])[-CONTEXT_BYTES:]
@@ -58,16 +53,22 @@ def diagnose(window: Window, judgement: Judgement, index: int) -> Break:
     detail = (
         f"{cause}; at offset {window.offset + start:,} the stream reads {before.hex()} | {after.hex() or 'nothing'}"
     )
-    return Break(Failure(HOLE, burst.where(index), detail), port_lost=window.lost is not None)
+    return Break(Failure(HOLE, burst.where(index), detail + as_text(after)), port_lost=window.lost is not None)
 
 
-def signed_wrong_after(window: Window, leftovers: bytes, first: int, signer: Signer) -> Iterator[Failure]:
+def as_text(stream: bytes | bytearray) -> str:
+    """A console or a modem on the port gives itself away by what it prints."""
+    found = re.search(rb"[ -~\t\r\n]{8,}", stream)
+    return f" (as text, {quoted(found[0].decode())})" if found and 2 * len(found[0]) > len(stream) else ""
+
+
+def signed_wrong_after(window: Window, leftovers: bytes, signer: Signer) -> Iterator[Failure]:
     """Find wrong answers that were validly signed behind a break, so that a retry cannot make them go away."""
-    received, cursor = bytes(window.received) + leftovers, window.bursts[0].span(first).start
+    received, first = bytes(window.received) + leftovers, window.settled
     for burst in window.bursts:
         realigned = bytearray(burst.answer_ends[-1])
         for index in range(first, len(burst)):
-            found = received.find(burst.echo(index), cursor)
+            found = received.find(burst.echo(index))
             if found >= burst.nonce_offset:
                 span, start = burst.span(index), found - burst.nonce_offset
                 size = span.stop - span.start

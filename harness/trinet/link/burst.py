@@ -23,6 +23,8 @@ class Burst(ABC):
     """Whether the answers are jobs' receipts. Other requests only prepare the node for those."""
     is_progress: bool = False
     """Whether an accepted answer stays of use after a break, which earns the retries back."""
+    signs_state: bool = False
+    """Whether a tag also covers the node's memory, as the host believes it to be."""
 
     def __len__(self) -> int:
         return len(self.answer_ends)

@@ -15,23 +15,27 @@ from trinet.wire.common import Answers, Op, Status
 class BurstV1(Burst):
     """`expected` has each request's right result bytes. It must not come from the packed `payloads`."""
 
+    as_mac32 = False
+    """Whether the answers are MAC32's, whatever the opcode."""
+
     def __init__(
         self, op: int, nonces: NDArray[np.uint32], payloads: Bytes, expected: Trits, stored: Bytes | None = None
     ) -> None:
         self.op, self.nonces, self.payloads, self.stored = int(op), nonces, payloads, stored
         count = len(nonces)
         self.expected = expected.reshape(count, -1)
-        frames, layout = v1.requests(self.op, nonces, payloads), v1.answer_layout(op)
+        self._answer_op = Op.MAC32 if self.as_mac32 else self.op
+        frames, layout = v1.requests(self.op, nonces, payloads), v1.answer_layout(self._answer_op)
         self.requests = frames.tobytes()
         self.request_ends = range(frames.shape[1], frames.size + 1, frames.shape[1])
         self.answer_ends = range(layout.itemsize, count * layout.itemsize + 1, layout.itemsize)
         self.nonce_offset = 2 + self.expected.shape[1]
 
     def read(self, raw: bytes) -> Answers:
-        return v1.read_answers(self.op, raw)
+        return v1.read_answers(self._answer_op, raw)
 
     def messages(self, answers: Answers) -> list[bytes]:
-        return v1.messages(self.op, self.payloads, answers, self.stored)
+        return v1.messages(self.op, self.payloads, answers, self.stored, self.as_mac32)
 
     def results(self, answers: Answers) -> Trits:
         return answers.body.view(np.int8).reshape(self.expected.shape)
@@ -49,6 +53,8 @@ class BurstV1(Burst):
 
 class Probes(BurstV1):
     """Random dot products that only test the line, the node and the key."""
+
+    as_mac32 = True
 
     def __init__(self, nonces: Nonces, count: int, op: int = Op.MAC32) -> None:
         random = np.frombuffer(os.urandom(count * 2 * v1.CHUNK), np.uint8)

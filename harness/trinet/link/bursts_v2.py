@@ -1,6 +1,7 @@
 """Bursts of version 2 requests."""
 
 import secrets
+from collections import deque
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
@@ -25,10 +26,14 @@ class Requester:
     """Numbers and tags requests, and mirrors the stamps that they leave on the node."""
 
     def __init__(self, signer: Signer, info: v2.Info) -> None:
-        self.signer, self.epoch = signer, info.epoch
+        self.signer, self.info, self.epoch = signer, info, info.epoch
+        self.max_data = min(info.max_data, info.request_buffer - v2.REQUEST_OVERHEAD, v2.MAX_DATA)
         # The jump makes nonces unpredictable, and passes those of any request that is still on its way.
         self.last_nonce = info.last_nonce + (1 << 24) + secrets.randbits(32)
         self._weights_stamp, self._vector_stamp = info.weights_stamp, info.vector_stamp
+        self._confirmed_nonce, self._confirmed_stamp = info.last_nonce, info.weights_stamp
+        self._unconfirmed_loads = deque[tuple[int, int]]()
+        """The nonce and the tag of each LOAD that no answer has yet shown to be done."""
 
     @property
     def stamps(self) -> bytes:
@@ -42,15 +47,44 @@ class Requester:
         frame = v2.request(header, data, self.signer.node_id, self.epoch, self.signer.key)
         if op == Op.LOAD:
             self._weights_stamp = v2.stamped(self._weights_stamp, frame[len(MAGIC) :])
+            self._unconfirmed_loads.append((header.nonce, v2.stamped(0, frame[len(MAGIC) :])))
         elif op == Op.VECTOR:
             self._vector_stamp = v2.stamped(self._vector_stamp, frame[len(MAGIC) :])
         return Request(header, frame, self.stamps)
+
+    def confirm(self, nonce: int) -> None:
+        """This request's answer was accepted, so every LOAD up to it was carried out."""
+        self._confirmed_nonce = nonce
+        while self._unconfirmed_loads and self._unconfirmed_loads[0][0] <= nonce:
+            self._confirmed_stamp ^= self._unconfirmed_loads.popleft()[1]
+
+    def explains(self, info: v2.Info) -> bool:
+        """Whether our own requests account for a later greeting's state: no reset, and no other host's weights."""
+        if info.epoch != self.epoch or not self._confirmed_nonce <= info.last_nonce <= self.last_nonce:
+            return False
+        in_doubt = [tag for nonce, tag in self._unconfirmed_loads if nonce <= info.last_nonce]
+        return _is_xor_of_some(info.weights_stamp ^ self._confirmed_stamp, in_doubt)
+
+
+def _is_xor_of_some(target: int, values: Iterable[int]) -> bool:
+    """Gaussian elimination over bits."""
+    basis: list[int] = []
+
+    def reduced(value: int) -> int:
+        for other in basis:
+            value = min(value, value ^ other)
+        return value
+
+    for value in values:
+        basis.append(reduced(value))
+    return reduced(target) == 0
 
 
 class BurstV2(Burst):
     """Requests whose answers have no result that could be wrong."""
 
     nonce_offset = v2.NONCE_IN_ANSWER.start
+    signs_state = True
 
     def __init__(self, epoch: int, requests: Iterable[Request]) -> None:
         self.epoch, self.sent = epoch, list(requests)

@@ -22,9 +22,6 @@ class Flaw(IntFlag):
     RESULT = 32
 
 
-CONDITIONS = ("status", "nonce", "node_id", "tag", "result")
-
-
 @dataclass(frozen=True)
 class Signer:
     """The node that gave the first answer, and its key."""

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from trinet.errors import InputError
 from trinet.keys import node_name
-from trinet.link.breaks import HOLE, Break, failure_of
+from trinet.link.breaks import Break, failure_of
 from trinet.link.burst import Burst
 from trinet.link.bursts_v2 import InfoQuestion
 from trinet.link.conditions import Judgement, Signer, judge
 from trinet.link.greeting import WHERE
 from trinet.link.retries import Retries
-from trinet.tally import Failure
+from trinet.tally import HOLE, Failure
 from trinet.wire import v2
 from trinet.wire.common import ZERO_KEY, Status
 
@@ -26,6 +26,8 @@ class Identity:
         """Set by the first proof. Every later answer must come from this node."""
         self.info: v2.Info | None = None
         """From the latest greeting, if it asked and the node speaks version 2."""
+        self.has_dot6: bool | None = None
+        """None until the node has been asked."""
 
     def prove(self, question: Burst, raw: bytes) -> bool:
         """Judge the answer to a greeting. False for a node that has no key; `Break` for an answer that fails."""

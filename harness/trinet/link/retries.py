@@ -1,7 +1,8 @@
 """How often a session may start again."""
 
 from trinet.link.base import Link
-from trinet.link.breaks import HOLE, Break
+from trinet.link.breaks import Break
+from trinet.tally import HOLE
 
 
 class Retries:
@@ -15,6 +16,10 @@ class Retries:
     @property
     def any_left(self) -> bool:
         return self._attempts < self._limit
+
+    @property
+    def in_use(self) -> bool:
+        return self._attempts > 0
 
     def spend(self, broken: Break, timeout: float) -> bool:
         """Whether to try again after this break."""

@@ -2,20 +2,19 @@
 
 import errno
 import ipaddress
-import socket
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
-import serial
-
 from trinet.errors import InputError
-from trinet.link.base import Link, LinkLostError
+from trinet.link.base import POLL_SECONDS, Link, LinkLostError
+from trinet.link.streams import open_stream, scheme_of
 
-# Changing pyserial's timeout reconfigures the port, so it stays fixed and `read` loops.
-POLL_SECONDS = 0.05
 _BUSY = {errno.EAGAIN, errno.EBUSY}
+_WINDOWS_ERRORS = {"PermissionError": errno.EBUSY, "FileNotFoundError": errno.ENOENT}
+"""There pyserial gives the error only as text, and "access is denied" means that the port is in use."""
 
 
 class SerialLink(Link):
@@ -24,27 +23,28 @@ class SerialLink(Link):
         self.answerer = f"the node on port {name}"
         self._baud, self._rtscts, self._timeout = baud, rtscts, timeout
         try:
-            self._port = self._open()
+            self._stream = open_stream(name, baud, rtscts, timeout)
         except Exception as error:
             raise InputError(self._cannot_open(error)) from error
 
     def write(self, data: bytes) -> None:
         with self._watch():
-            self._port.write(data)
+            self._stream.write(data)
 
     def read(self, wanted: int, timeout: float) -> bytes:
         deadline = time.monotonic() + timeout
         with self._watch():
-            while not (data := self._port.read(max(wanted, self._port.in_waiting))) and time.monotonic() < deadline:
-                pass
+            while not (data := self._stream.read(wanted)) and time.monotonic() < deadline:
+                self.raise_if_cancelled()
         return data
 
     def reopen(self) -> None:
         self.close()
         deadline = time.monotonic() + self._timeout
         while True:
+            self.raise_if_cancelled()
             try:
-                self._port = self._open()
+                self._stream = open_stream(self.name, self._baud, self._rtscts, self._timeout)
                 return
             except Exception as error:
                 if time.monotonic() >= deadline:
@@ -53,39 +53,21 @@ class SerialLink(Link):
 
     def close(self) -> None:
         with suppress(LinkLostError), self._watch():
-            self._port.close()
-
-    def _open(self) -> serial.Serial:
-        scheme = _scheme(self.name)
-        port = serial.serial_for_url(
-            self.name,
-            self._baud,
-            rtscts=self._rtscts,
-            timeout=POLL_SECONDS,
-            write_timeout=None if scheme == "rfc2217" else self._timeout,  # rfc2217 refuses any
-            exclusive=True,
-            do_not_open=True,
-        )
-        # DTR resets some boards. RTS stays asserted, or a node that is wired to it would never speak.
-        port.dtr, port.rts = False, True
-        port.open()
-        if scheme == "socket":
-            with socket.fromfd(port.fileno(), socket.AF_INET, socket.SOCK_STREAM) as connection:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return port
+            self._stream.close()
 
     @contextmanager
     def _watch(self) -> Iterator[None]:
         try:
             yield
-        except serial.SerialTimeoutException as error:
+        except TimeoutError as error:
             raise LinkLostError(f"port {self.name} took no more bytes for {self._timeout:g} s") from error
         # An unplugged port raises OSError, termios.error or queue.Full, depending on the call and the platform.
         except Exception as error:
             raise LinkLostError(f"port {self.name} was unplugged or closed: {error}") from error
 
     def _cannot_open(self, error: Exception) -> str:
-        code = getattr(error, "errno", None)
+        named = re.search(r": (\w+)\(\d", str(error))
+        code = getattr(error, "errno", None) or (named and _WINDOWS_ERRORS.get(named[1]))
         if code == errno.ENOENT:
             return f"port {self.name} does not exist; `trinet ports` lists those that do"
         if code in _BUSY:
@@ -97,17 +79,12 @@ class SerialLink(Link):
 
 def keeps_a_key_private(name: str) -> bool:
     """Whether bytes written to this port stay on a cable or on this machine, unrecorded."""
-    if _scheme(name) in ("", "alt", "hwgrep", "loop"):
+    if scheme_of(name) in ("", "alt", "hwgrep", "loop"):
         return True
-    if _scheme(name) not in ("socket", "rfc2217"):
+    if scheme_of(name) not in ("socket", "rfc2217"):
         return False
     try:
         host = urlsplit(name).hostname or ""
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
-
-
-def _scheme(name: str) -> str:
-    scheme, found, _ = name.partition("://")
-    return scheme.lower() if found else ""

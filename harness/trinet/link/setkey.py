@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from trinet.link.breaks import HOLE, Break
+from trinet.link.breaks import Break
 from trinet.link.burst import Burst
 from trinet.link.bursts_v1 import Probes, SetKey
 from trinet.link.conditions import Flaw, Judgement, Signer, judge
 from trinet.link.nonces import Nonces
 from trinet.link.window import Window
-from trinet.tally import Failure
+from trinet.tally import HOLE, Failure
 from trinet.wire.common import ZERO_KEY, Status
 
 PROBES_BEFORE_KEY = 64

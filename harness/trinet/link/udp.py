@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from trinet.errors import InputError
-from trinet.link.base import Link
+from trinet.link.base import POLL_SECONDS, Link
 from trinet.wire import v2
 from trinet.wire.common import MAGIC, Op
 
@@ -58,6 +58,7 @@ class DatagramLink(Link):
                 return answer
             if (left := started + patience - self.now()) <= 0:
                 break
+            self.raise_if_cancelled()
             if datagram := self._receive(left):
                 for awaited in self._answers, self._given_up:
                     if awaited.get(datagram[v2.NONCE_IN_ANSWER], b"") is None:
@@ -99,7 +100,7 @@ class UdpLink(DatagramLink):
             self._socket.send(datagram)
 
     def _receive(self, timeout: float) -> bytes | None:
-        self._socket.settimeout(timeout)
         with suppress(OSError):
+            self._socket.settimeout(min(timeout, POLL_SECONDS))
             return self._socket.recv(MAX_DATAGRAM)
         return None

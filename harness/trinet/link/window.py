@@ -13,6 +13,8 @@ from trinet.tally import Tally
 from trinet.wire import v1, v2
 
 CONTEXT_BYTES = 24
+NONCE_END = 12
+"""Every answer has its nonce within this many bytes."""
 DEFAULT_WINDOW = 24
 MAX_WINDOW = (RECEIVE_BUFFER - 1) // v1.ANSWER_SIZE
 MAX_WINDOW_RTSCTS = 128
@@ -64,6 +66,9 @@ class Window:
         # Running totals after each request of `bursts`; element 0 is the total before them.
         self._request_ends, self._answer_ends = [0], [0]
         self._sent = 0
+        self.settled = 0
+        """The answers of `bursts[0]` that the session has credited or rejected."""
+        self._next_look, self._misplaced = link.now() + timeout, 0
 
     @property
     def owed(self) -> int:
@@ -92,14 +97,27 @@ class Window:
         while self.owed > 0 and not self._silent:
             self._receive(self.owed)
 
-    def last_asked(self) -> tuple[Burst, int, int]:
-        """The last request that was sent: its burst, its index there, and where its answer starts in `received`."""
-        index = self._sent - 1
+    def in_step(self) -> bool:
+        """Whether a drained window's last answer is where it should be, so that no byte was lost or added."""
+        return self.owed <= 0 and self._echoes(self._sent - 1)
+
+    def _echoes(self, request: int) -> bool:
+        """Whether a request's nonce is in its place in `received`."""
+        index, start = request, self._answer_ends[request] - self._answer_ends[0]
         for burst in self.bursts:
             if index < len(burst):
                 break
             index -= len(burst)
-        return burst, index, self._answer_ends[self._sent - 1] - self._answer_ends[0]
+        return self.received.startswith(burst.echo(index), start + burst.nonce_offset)
+
+    def _is_chatter(self) -> bool:
+        """Bytes that keep coming and answer nothing would otherwise put off the timeout for ever."""
+        if (now := self._link.now()) >= self._next_look:
+            latest = min(bisect_right(self._answer_ends, self._arrived - NONCE_END), self._sent) - 1
+            self._misplaced = self._misplaced + 1 if latest >= 0 and not self._echoes(latest) else 0
+            self._next_look = now + self._timeout
+        # One look may fall on an answer that is only damaged.
+        return self._misplaced > 1
 
     def _add(self, burst: Burst) -> None:
         self.bursts.append(burst)
@@ -146,12 +164,13 @@ class Window:
         return min(answers[self._sent + 1] - self._answer_limit, answers[answered + 1]) - arrived
 
     def _receive(self, wanted: int) -> None:
+        self._link.raise_if_cancelled()
         try:
             data = self._link.read(wanted, self._timeout)
         except LinkLostError as error:
             self.lost, data = error, b""
-        self._silent = not data
         self.received += data
+        self._silent = not data or self._is_chatter()
         self._tally.bytes_received += len(data)
 
     def _forget(self, burst: Burst) -> None:
@@ -159,7 +178,7 @@ class Window:
         self.before = bytes(self.received[max(0, size - CONTEXT_BYTES) : size])
         self.offset += size
         del self.received[:size], self._request_ends[:count], self._answer_ends[:count]
-        self._sent -= count
+        self._sent, self.settled = self._sent - count, 0
         self.bursts.popleft()
 
 

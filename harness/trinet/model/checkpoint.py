@@ -71,13 +71,12 @@ def build_model(checkpoint: Checkpoint, name: str, planes: int) -> Model:
     """Ternary matrices are kept as they are. Every other one is rotated and rounded to `planes` planes."""
     shape = checkpoint.shape
     embedding = to_token_rows(checkpoint.embedding())
-    layers = [
-        Layer(
-            *checkpoint.layer_norms(layer),
-            {kind: _linear(checkpoint, layer, kind, planes) for kind in shape.matrices()},
-        )
-        for layer in range(shape.layers)
-    ]
+    layers, any_rounded = [], False
+    for index in range(shape.layers):
+        layers.append(layer := Layer(*checkpoint.layer_norms(index), {}))
+        for kind in shape.matrices():
+            layer.linears[kind], rounded = _linear(checkpoint, index, kind, planes)
+            any_rounded |= rounded
     head = embedding if (rows := checkpoint.head()) is None else to_token_rows(rows)
     network = Network(shape, checkpoint.gate, checkpoint.frequencies, embedding, layers, checkpoint.final_norm(), head)
     if checkpoint.unread:
@@ -91,6 +90,7 @@ def build_model(checkpoint: Checkpoint, name: str, planes: int) -> Model:
         checkpoint.start_token,
         tuple(token for token in checkpoint.stop_tokens if 0 <= token < shape.vocabulary),
         checkpoint.chat_template,
+        rounded_to=planes if any_rounded else None,
     )
 
 
@@ -123,11 +123,12 @@ def unpack_codes(name: str, packed: Bytes, shifts: tuple[int, ...], axis: int) -
     return np.stack([(packed >> shift) & 3 for shift in shifts], axis).view(np.int8) - np.int8(1)
 
 
-def _linear(checkpoint: Checkpoint, layer: int, kind: str, planes: int) -> Linear:
+def _linear(checkpoint: Checkpoint, layer: int, kind: str, planes: int) -> tuple[Linear, bool]:
+    """The matrix, and whether it had to be rounded."""
     norm, weights = checkpoint.input_norm(layer, kind), checkpoint.weights(layer, kind)
     if not isinstance(weights, Ternary):
         if (found := find_trits(weights)) is None:
             rotation = math.gcd(weights.shape[1], CONTRACT.rotation_limit)
-            return planar_linear(layer, kind, weights, planes, Feed(CONTRACT.activation_limit, rotation, norm))
+            return planar_linear(layer, kind, weights, planes, Feed(CONTRACT.activation_limit, rotation, norm)), True
         weights = Ternary(*found)
-    return ternary_linear(layer, kind, *weights, Feed(checkpoint.activation_limit, norm=norm))
+    return ternary_linear(layer, kind, *weights, Feed(checkpoint.activation_limit, norm=norm)), False

@@ -24,6 +24,7 @@ from trinet.model.load import COMPILED_MANIFEST
 from trinet.model.record import Record, first_fault
 from trinet.model.tokenizer import JsonTokenizer
 from trinet.model.types import (
+    Compiled,
     Feed,
     Gate,
     Layer,
@@ -186,7 +187,7 @@ class _Reader:
 
     def model(self, name: str, level: int | str | None) -> Model:
         manifest, network, router = self._manifest, self._network(), None
-        route, definition = manifest.route, self._tokenizer
+        route, definition, origin = manifest.route, self._tokenizer, Compiled(self._folder, network.sha256)
         if route and (level == "routed" or (level is None and route.default)):
             router = Router(
                 with_planes(network, manifest.levels[route.level]), route.margin, route.context, route.outside
@@ -205,7 +206,7 @@ class _Reader:
             manifest.stop_tokens,
             manifest.chat_template,
             router,
-            self._folder,
+            origin,
         )
 
     def _read(self, name: str) -> bytes:

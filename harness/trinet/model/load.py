@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -24,7 +26,7 @@ def bundled_path() -> Path:
     return Path(str(files("trinet_models") / "reference.tc02"))
 
 
-def load_model(
+def read_model(
     source: str | PathLike[str] | None = None, planes: int = DEFAULT_PLANES, level: int | str | None = None
 ) -> Model:
     """Read a model file, a folder or a Hugging Face name, or the bundled model if none is given.
@@ -32,7 +34,7 @@ def load_model(
     Matrices that are not ternary are rounded to `planes` planes. A `Path` is never looked up on the Hub.
     Of a compiled model, `level` chooses a level by its number, or "routed", in place of the compiler's choice.
     """
-    if not 1 <= planes <= CONTRACT.plane_limit:
+    if not isinstance(planes, int) or not 1 <= planes <= CONTRACT.plane_limit:
         raise InputError(f"planes is {planes}, outside 1..{CONTRACT.plane_limit}")
     if source is not None and os.path.isfile(Path(source, COMPILED_MANIFEST)):  # noqa: PTH113  (never raises)
         from trinet.model.compiled import read_compiled
@@ -42,13 +44,26 @@ def load_model(
         raise InputError("only a model from `trinet compile` has levels")
     if source is None:
         return tc02.read_tc02(bundled_path(), "reference.tc02 (bundled)")
-    try:
+    with naming(source):
         path, name = locate(source)
+        if _magic(path) == tc02.MAGIC:
+            return tc02.read_tc02(path, name)
+        return build_model(open_checkpoint(path), name, planes)
+
+
+def source_sha256(source: str | PathLike[str]) -> str:
+    """Of a GGUF or safetensors model's files, without reading its tensors."""
+    with naming(source):
+        return open_checkpoint(locate(source)[0]).sha256()
+
+
+@contextmanager
+def naming(source: str | PathLike[str]) -> Iterator[None]:
+    """Any fault in reading the model becomes an `InputError` that names it."""
+    try:
         # A weight that is not finite is refused by name, so NumPy need not warn of it as well.
         with np.errstate(all="ignore"):
-            if _magic(path) == tc02.MAGIC:
-                return tc02.read_tc02(path, name)
-            return build_model(open_checkpoint(path), name, planes)
+            yield
     except OSError as error:
         raise InputError(f"cannot read the model {source}: {error.strerror or error}") from error
     except InputError as error:

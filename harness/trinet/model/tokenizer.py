@@ -4,12 +4,14 @@ import codecs
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from trinet.errors import InputError
 from trinet.model.text_file import read_text
 
 LARGEST_FILE = 128 << 20
+LONG_TEXT = 1 << 17
 
 
 class Tokenizer(ABC):
@@ -65,7 +67,13 @@ class JsonTokenizer(Tokenizer):
 
     def encode(self, text: str) -> list[int]:
         try:
-            return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+            if len(text) < LONG_TEXT:
+                return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+            # The library takes seconds over a long text, and this thread must stay free to take Ctrl-C.
+            pool = ThreadPoolExecutor(1)
+            encoded = pool.submit(self._tokenizer.encode_batch_fast, [text], add_special_tokens=False)
+            pool.shutdown(wait=False)
+            return list(encoded.result()[0].ids)
         except Exception as error:
             raise InputError(f"the tokenizer cannot encode this text: {error}") from error
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -190,6 +190,14 @@ class Router:
     outside: Outside
 
 
+class Compiled(NamedTuple):
+    """Where a compiled model came from."""
+
+    folder: Path
+    top_sha256: str
+    """Of the top level's weights, whichever level is run."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     name: str
@@ -203,7 +211,9 @@ class Model:
     stop_tokens: tuple[int, ...] = (0,)
     chat_template: str | None = None
     router: Router | None = None
-    compiled_folder: Path | None = None
+    compiled: Compiled | None = None
+    rounded_to: int | None = None
+    """The planes to which float matrices were rounded as they were read, with nothing to say what that cost."""
 
     @property
     def shape(self) -> Shape:
@@ -238,6 +248,12 @@ class Model:
     def weights_sha256(self) -> str:
         """The network's commitment, which takes in the router where there is one."""
         return json_sha256([self.network.sha256, _outline(self.router)]) if self.router else self.network.sha256
+
+
+def model_in_words(name: str, rounded_to: int | None) -> str:
+    """For a verdict's line. A PASS says nothing of what rounding did to the text."""
+    planes = f"{rounded_to} plane{'s' * (rounded_to != 1)}"
+    return f"{name} (rounded to {planes}, with no certificate)" if rounded_to else name
 
 
 def _outline(part: object) -> object:

@@ -1,71 +1,49 @@
-"""One-sided confidence bounds on a mean over tokens, where only whole documents are independent."""
+"""An upper confidence bound on a mean loss, which holds at any sample size and for any distribution.
+
+A gambler starts with 1, and stakes a share of it on each document's loss being below some mean m. If the true mean is
+m or more, no bet is favourable, so by Markov's inequality the winnings reach 1/risk with a chance of at most the risk.
+The bound is the least m at which they do. Each loss counts as at most a ceiling: without one, no such bound exists.
+"""
 
 import math
-from typing import NamedTuple
+from bisect import bisect_left
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import betaincinv, stdtrit
+from numpy.typing import ArrayLike, NDArray
 
-Doubles = NDArray[np.float64]
-
-ENOUGH_DOCUMENTS = 16
-"""With fewer, resampling says little about skew, and a bound rests on the documents' means being normal."""
-RESAMPLES = 4000
-BLOCK_DRAWS = 1 << 20
+# The money is split among several stakes. A large one wins most where losses vary little, which is the usual case.
+STAKES = 0.98 / 2 ** np.arange(7)
+PURSES = 1 / 2 ** np.array([1, 2, 3, 4, 5, 6, 6])
+BISECTIONS = 40
+MOST_DOCUMENTS = 10**7
 
 
-class Sample(NamedTuple):
-    """A figure's sum over the tokens of each document, and the counts of those tokens."""
-
-    sums: Doubles
-    counts: Doubles
-
-    @property
-    def mean(self) -> float:
-        return float(self.sums.sum() / self.counts.sum())
-
-    def negated(self) -> "Sample":
-        return Sample(-self.sums, self.counts)
+def upper_bound(losses: ArrayLike, ceiling: float, risk: float, documents: int | None = None) -> float:
+    """A bound on the mean of `min(loss, ceiling)`. With `documents`, a forecast: what so many like these would give."""
+    headroom = _headroom(losses, ceiling)
+    safe, unsafe = 0.0, float(headroom.max(initial=0))
+    for _ in range(BISECTIONS if unsafe else 0):
+        middle = (safe + unsafe) / 2
+        safe, unsafe = (middle, unsafe) if _rules_out(headroom, middle, risk, documents) else (safe, middle)
+    return ceiling - safe
 
 
-def mean_bound(sample: Sample, risk: float) -> float:
-    """The larger of Student's bound and the studentised bootstrap's, which allows for a long upper tail."""
-    documents = len(sample.sums)
-    mean, error = _mean_and_error(*sample)
-    reach = stdtrit(documents - 1, 1 - risk)
-    if documents >= ENOUGH_DOCUMENTS and error > 0:
-        random, block, pivots = np.random.default_rng(0), max(BLOCK_DRAWS // documents, 1), []
-        # The largest of n pivots leaves a risk of 1 in n.
-        resamples = max(RESAMPLES, math.ceil(1 / risk))
-        for start in range(0, resamples, block):
-            drawn = random.integers(documents, size=(min(block, resamples - start), documents))
-            means, errors = _mean_and_error(sample.sums[drawn], sample.counts[drawn])
-            # A resample can miss every document that varies.
-            pivots.append((mean - means) / np.maximum(errors, error / documents))
-        reach = max(reach, np.quantile(np.concatenate(pivots), 1 - risk, method="higher"))
-    return float(mean + reach * error)
+def documents_needed(losses: ArrayLike, ceiling: float, risk: float, limit: float) -> int | None:
+    """How many documents like these would bring the bound down to `limit`. None if no practical number would."""
+    headroom, counts = _headroom(losses, ceiling), range(1, MOST_DOCUMENTS)
+    if limit >= ceiling > 0:
+        return 1
+    if ceiling <= 0 or not headroom.size:
+        return None
+    index = bisect_left(counts, True, key=lambda count: _rules_out(headroom, ceiling - limit, risk, count))
+    return counts[index] if index < len(counts) else None
 
 
-def share_bound(sample: Sample, risk: float) -> float:
-    """Failures cluster, and a sample tends to miss the worst documents, so its own worst one may count twice."""
-    worst = np.argmax(sample.sums - sample.mean * sample.counts)
-    repeated = Sample(*(np.append(column, column[worst]) for column in sample))
-    return max(_korn_graubard(sample, risk), _korn_graubard(repeated, risk))
+def _headroom(losses: ArrayLike, ceiling: float) -> NDArray[np.float64]:
+    return np.maximum(ceiling - np.asarray(losses, np.float64), 0)
 
 
-def _korn_graubard(sample: Sample, risk: float) -> float:
-    """Clopper and Pearson's bound, on as many independent tokens as would vary this much."""
-    (share, error), tokens = _mean_and_error(*sample), sample.counts.sum()
-    if share == 1:
-        return 1.0
-    effective = min(share * (1 - share) / error**2, tokens) if error > 0 else tokens
-    effective *= min((stdtrit(tokens - 1, 1 - risk) / stdtrit(len(sample.sums) - 1, 1 - risk)) ** 2, 1)
-    return float(betaincinv(share * effective + 1, (1 - share) * effective, 1 - risk))
-
-
-def _mean_and_error(sums: Doubles, counts: Doubles) -> tuple[Doubles, Doubles]:
-    documents, tokens = sums.shape[-1], counts.sum(-1)
-    mean = sums.sum(-1) / tokens
-    residuals = sums - mean[..., None] * counts
-    return mean, np.sqrt(np.vecdot(residuals, residuals) * documents / (documents - 1)) / tokens
+def _rules_out(headroom: NDArray[np.float64], mean: float, risk: float, documents: int | None) -> bool:
+    """Whether the winnings show that the mean headroom is above `mean`."""
+    growth = np.log1p(STAKES[:, None] * (headroom / mean - 1)).mean(axis=1)
+    return bool(np.logaddexp.reduce(np.log(PURSES) + (documents or len(headroom)) * growth) >= -math.log(risk))

@@ -17,10 +17,11 @@ from trinet.numeric_contract import CONTRACT, json_sha256
 from trinet.precision.contract import Contract
 from trinet.precision.drift import Profile
 from trinet.precision.evidence import Evidence
-from trinet.precision.status import Status
+from trinet.precision.status import Status, earned, rejudged
+from trinet.printable import quoted
 
 CERTIFICATE, CONTRACT_COPY = "certificate.json", "contract.yaml"
-LARGEST_CERTIFICATE = 8 << 20
+LARGEST_CERTIFICATE = 128 << 20
 SIGNED_PREFIX = b"trinet certificate 1\n"
 """Keeps this signature from standing for anything else that the same key signs."""
 
@@ -39,7 +40,8 @@ class Bits(Record):
 
 
 class Certificate(Record):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    """Version 1 does not hold each document's loss."""
     status: Status
     reasons: list[str]
     issued: AwareDatetime
@@ -61,7 +63,8 @@ class Certificate(Record):
 
     @property
     def covered_tokens(self) -> int:
-        return self.evidence.longest_piece or self.contract.system.context
+        context = self.contract.system.context
+        return min(self.evidence.longest_piece or context, context)
 
     @property
     def covered_slices(self) -> list[str]:
@@ -96,11 +99,18 @@ def read_certificate(folder: Path) -> tuple[Certificate, str]:
         signed = Signed.model_validate_json(read_text(path, LARGEST_CERTIFICATE))
         certificate = Certificate.model_validate(signed.certificate)
     except ValidationError as error:
-        raise InputError(f"{path} is not a certificate of version 1: {first_fault(error)}") from error
+        raise InputError(f"{path} is not a certificate of version 1 or 2: {quoted(first_fault(error))}") from error
     signer = PublicKey(bytes.fromhex(certificate.signer))
     if not signer.verifies(bytes.fromhex(signed.signature), SIGNED_PREFIX + signed.id.encode()):
         raise InputError(f"{path} does not match its signature")
     return certificate, signed.id
+
+
+def rederived(certificate: Certificate) -> Certificate:
+    """With the figures, status and reasons that its contract and measurements give, in place of the stated ones."""
+    contract = certificate.contract
+    evidence = rejudged(contract, certificate.evidence)
+    return certificate.model_copy(update={"evidence": evidence, **earned(contract, evidence)._asdict()})
 
 
 def system_hashes(model: Model, temperature: float, chat: bool, context: int) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The compiler's stages, in order."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -15,7 +16,7 @@ from trinet.precision.certificate import CONTRACT_COPY, Certificate
 from trinet.precision.contract import Contract
 from trinet.precision.contract_file import read_contract
 from trinet.precision.controls import run_controls
-from trinet.precision.corpus import Corpus, Piece, deal, read_domain
+from trinet.precision.corpus import Corpus, Piece, cutter_for, deal, read_domain
 from trinet.precision.design import Designer
 from trinet.precision.drift import Profile
 from trinet.precision.encoder import Encoder
@@ -61,12 +62,14 @@ def compile_model(
                 raise InputError(
                     f"system.context is {contract.system.context:,}, and the model holds {model.context:,}"
                 )
-            corpus, answers = deal(contract, domain, model), _answers(contract, model, reference)
-        evaluator = Evaluator(reference, workers)
+            cutter = cutter_for(contract, domain, model)
+            corpus, answers = deal(contract, domain, cutter), _answers(contract, model, reference)
+        evaluator = Evaluator(reference, workers, contract.system.temperature)
         with progress("run the controls", "pieces"):
             controls = run_controls(contract, evaluator, model.network, corpus.search + answers)
-        encoder, canonical_kl = prepare(evaluator, model.network, corpus.calibration, progress)
-        design = Designer(contract, encoder, evaluator, corpus.search + answers, _growth(corpus), progress).design()
+        encoder, canonical_kl = prepare(reference, model.network, corpus.calibration, progress)
+        accepted = Counter(piece.slice for piece in corpus.acceptance)
+        design = Designer(contract, encoder, evaluator, corpus.search + answers, accepted, progress).design()
         del encoder
         with progress("export", "files"):
             write_compiled(folder, replace(model, network=design.network), design.levels, design.route)
@@ -85,6 +88,8 @@ def compile_model(
             longest_piece=max(
                 len(piece.tokens) - 1 for piece in corpus.acceptance if contract.domain[piece.slice].required
             ),
+            short_piece=cutter.short,
+            chat=cutter.chat,
         )
         with progress("certify", "files"):
             profiles = {name: _profile(name, corpus, found.readings) for name in contract.domain}
@@ -94,12 +99,12 @@ def compile_model(
 
 
 def prepare(
-    evaluator: Evaluator, template: Network, calibration: Sequence[Piece], progress: Progress = silently
+    reference: Reference, template: Network, calibration: Sequence[Piece], progress: Progress = silently
 ) -> tuple[Encoder, float]:
     """Canonicalises, measures and transforms. Also gives the mean KL that canonicalising cost."""
     with progress("canonicalise", "pieces") as step:
-        model = canonical(evaluator.reference)
-        moved = max(float(reading.tokens["kl"].mean()) for reading in evaluator.read(model, calibration[:2], step))
+        model, plain = canonical(reference), Evaluator(reference)
+        moved = max(float(reading.judged["kl"].mean()) for reading in plain.read(model, calibration[:2], step))
         if moved > CANONICAL_TOLERANCE:
             raise CheckError(f"canonicalising changed the model, by a mean KL of {moved:.3g}")
     with progress("measure sensitivity", "tokens") as step:
@@ -119,11 +124,6 @@ def _answers(contract: Contract, model: Model, reference: Reference) -> list[Pie
         tokens = (*prompt, *reference.greedy(prompt, answer.tokens, model.stop_tokens))
         pieces.append(Piece(ANSWERS, str(number), tokens, len(prompt) - 1))
     return pieces
-
-
-def _growth(corpus: Corpus) -> float:
-    acceptance, search = (len({piece.document for piece in part}) for part in (corpus.acceptance, corpus.search))
-    return acceptance / search
 
 
 def _profile(name: str, corpus: Corpus, readings: Sequence[Reading]) -> Profile:

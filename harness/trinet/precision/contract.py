@@ -36,7 +36,7 @@ class Ratio(Record):
 
 class Protected(Record):
     mean_kl: AtMost | None = None
-    """KL of the compiled model's next-token distribution from the float model's, in nats, averaged over tokens."""
+    """KL of the compiled model's next token from the float model's, in nats, at the contract's temperature."""
     tail_kl: Tail | None = None
     """The share of tokens whose KL is above a level."""
     top1_agreement: Agreement | None = None
@@ -63,7 +63,7 @@ class System(Record):
     """The longest sequence that is tested, and so covered."""
     temperature: float = Field(default=0, ge=0, le=HOTTEST)
     chat: bool = True
-    """Whether prompts go through the model's chat template."""
+    """Whether prompts go through the model's chat template. If so, the text that is measured does too."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -84,6 +84,10 @@ class Budget(Record):
     planes: float | None = Field(default=None, ge=1, le=CONTRACT.plane_limit)
     """The most planes a block weight, on average, with all levels counted."""
 
+    @property
+    def memory_metric(self) -> str:
+        return f"memory of the fullest node of {self.nodes}"
+
 
 class Escalation(Record):
     levels: int = Field(default=3, ge=1, le=MOST_LEVELS)
@@ -98,8 +102,9 @@ class Effort(Record):
     calibration_tokens: TokenCount = 16384
     """From all slices together, in equal shares."""
     search_tokens: TokenCount = 4096
-    """From each slice, as is the next."""
+    """From each slice."""
     acceptance_tokens: TokenCount = 8192
+    """From each slice. It is exceeded where the limits need more documents."""
     search_trials: int = Field(default=6, ge=1, le=32)
     """The most allocations that the search measures."""
     worst_input_rounds: int = Field(default=6, ge=1, le=256)
@@ -133,6 +138,19 @@ class Contract(Record):
         """Each protected metric of a slice, with its limit."""
         both = (*self.protect, *self.domain[name].protect)
         return {metric: limit for metric, limit in both if limit is not None}
+
+    def exact_limits(self) -> dict[str, float]:
+        """The budget and the limit on the worst input, under the names that their results have."""
+        limits = {
+            "planes": self.budget.planes,
+            self.budget.memory_metric: self.budget.nodes and 1,
+            "worst_input_kl": self.worst_input_kl and self.worst_input_kl.max,
+        }
+        return {metric: limit for metric, limit in limits.items() if isinstance(limit, int | float)}
+
+    def promises_as(self, other: "Contract") -> bool:
+        """The effort that went into the evidence is no part of the promise."""
+        return self.model_dump(exclude={"evidence"}) == other.model_dump(exclude={"evidence"})
 
     @model_validator(mode="after")
     def _binding(self) -> Self:

@@ -35,7 +35,7 @@ def run_controls(contract: Contract, evaluator: Evaluator, one_plane: Network, p
         if limit := contract.worst_input_kl:
             worst = find_worst_input(lambda more: evaluator.read(model, more), readings, model.shape.vocabulary, 1)
             found.append(Result.exact("worst_input_kl", worst.kl, limit.max))
-        return found
+        return [result.without_sample() for result in found]
 
     controls = Controls(damaged=results(damaged(one_plane)), equivalent=results(disguised(evaluator.reference, seed=0)))
     for result in controls.damaged:
@@ -52,6 +52,6 @@ def _few(pieces: Sequence[Piece]) -> list[Piece]:
     for piece in pieces:
         if piece.slice == ANSWERS or tokens[piece.slice] < TOKENS_A_SLICE or counts[piece.slice] < 2:
             few.append(piece)
-            tokens[piece.slice] += len(piece.tokens)
+            tokens[piece.slice] += len(piece.tokens) - piece.first
             counts[piece.slice] += 1
     return few

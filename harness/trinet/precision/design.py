@@ -1,28 +1,30 @@
 """Chooses the planes, the levels and the route. It is given no acceptance text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from trinet.model.compiled import Route, with_planes
 from trinet.model.types import Network
 from trinet.precision.allocation import Ladder, mean_planes
+from trinet.precision.clauses import fewest_documents, least_gain
 from trinet.precision.contract import Contract
-from trinet.precision.corpus import Piece
+from trinet.precision.corpus import Piece, wanted_documents
 from trinet.precision.encoder import Encoder
 from trinet.precision.evaluator import Evaluator
 from trinet.precision.evidence import Result
-from trinet.precision.metrics import judge
+from trinet.precision.metrics import added_kl, judge
 from trinet.precision.progress import Progress
 from trinet.precision.readings import Reading
 from trinet.precision.routing import choose_route
-from trinet.precision.search import forecast_load, lowest_passing
-from trinet.precision.verification import budget_results, least_gain
+from trinet.precision.search import forecast_load, lowest_passing, safety_margin
+from trinet.precision.verification import LOWER_LEVEL_DOCUMENTS, budget_results
 from trinet.precision.worst_input import find_worst_input
 
 BASE_SHARE = 0.7
 """The base's planes, as a share of the top level's."""
 WORST_INPUT_ROOM = 1.5
+WORTH_TRYING = 1.2
 
 
 class Design(NamedTuple):
@@ -38,14 +40,16 @@ class Designer:
         encoder: Encoder,
         evaluator: Evaluator,
         pieces: Sequence[Piece],
-        growth: float,
+        accepted: Mapping[str, int],
         progress: Progress,
     ) -> None:
-        """Acceptance will have `growth` times as many documents as `pieces`."""
+        """`accepted` is the number of acceptance documents in each slice."""
         self._contract, self._encoder, self._evaluator = contract, encoder, evaluator
         self._pieces, self._progress = pieces, progress
         self._shape, self._ladder = evaluator.reference.shape, Ladder(encoder.matrices)
-        self._load = partial(forecast_load, contract, growth=growth)
+        planned = {name: _planned(contract, name, count) for name, count in accepted.items()}
+        self._load = partial(forecast_load, contract, documents=planned)
+        self._compared = sum(min(count, LOWER_LEVEL_DOCUMENTS) for count in accepted.values())
         self._trials: dict[int, list[Reading]] = {}
 
     def design(self) -> Design:
@@ -57,7 +61,8 @@ class Designer:
         for planes in self._lower_levels(top):
             if planes != levels[0]:
                 found = self._read(f"nest a level of {self._mean(planes):.2f} planes", with_planes(network, planes))
-                if least_gain(self._contract, found, readings[0]) > 0:
+                added = added_kl(found, readings[0])
+                if least_gain(self._contract, added, self._compared) > safety_margin(added, self._compared):
                     levels, readings = [planes, *levels], [found, *readings]
         means = [self._mean(planes) for planes in levels]
         with self._progress("route", "margins"):
@@ -95,3 +100,8 @@ class Designer:
 
     def _mean(self, planes: list[int]) -> float:
         return mean_planes(self._shape, planes)
+
+
+def _planned(contract: Contract, name: str, accepted: int) -> int:
+    """With too few documents no planes could earn a certificate, so they are chosen as if there were enough."""
+    return accepted if accepted >= WORTH_TRYING * fewest_documents(contract, name) else wanted_documents(contract, name)

@@ -36,8 +36,7 @@ def read_documents(paths: Iterable[Path], unit: Unit) -> Documents:
     """Documents that differ only in white space, or in how accents are encoded, count as one."""
     documents, size = {}, 0
     for path in paths:
-        # Reading reserves room for its limit, which a small file should not pay for.
-        text = read_text(path, LARGEST_SLICE if path.is_file() and path.stat().st_size > LONGEST_TEXT else LONGEST_TEXT)
+        text = read_text(path, LARGEST_SLICE)
         if (size := size + len(text)) > LARGEST_SLICE:
             raise InputError(f"with {path}, the texts pass the limit of {LARGEST_SLICE:,} characters")
         for part in [text] if unit == "file" else re.split(SEPARATORS[unit], text):

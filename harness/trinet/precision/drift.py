@@ -21,7 +21,7 @@ EDGES = 3
 
 
 class Profile(Record):
-    """A slice's acceptance documents, by the first piece drawn from each."""
+    """A slice's acceptance documents, by the piece drawn from each."""
 
     documents: int = Field(ge=1)
     token_counts: list[int] = Field(min_length=BUCKETS, max_length=BUCKETS)
@@ -33,14 +33,13 @@ class Profile(Record):
     @classmethod
     def of(cls, calibration: Sequence[Piece], acceptance: Sequence[Reading]) -> "Profile":
         counts = np.bincount(np.concatenate([_buckets(piece) for piece in calibration]), minlength=BUCKETS).tolist()
-        firsts = {reading.piece.document: reading for reading in reversed(acceptance)}.values()
-        surprises = [reading.tokens["surprise"].mean() for reading in firsts]
+        surprises = [reading.judged["surprise"].mean() for reading in acceptance]
         return cls(
-            documents=len(firsts),
+            documents=len(acceptance),
             token_counts=counts,
             least_surprise=min(surprises),
             most_surprise=max(surprises),
-            most_rarity=max(_rarity(counts, reading.piece) for reading in firsts),
+            most_rarity=max(_rarity(counts, reading.piece) for reading in acceptance),
         )
 
     def holds(self, piece: Piece, surprise: float) -> bool:
@@ -72,7 +71,7 @@ def chance_of(profiles: Sequence[Profile], strange: int, documents: int) -> floa
 
 
 def _buckets(piece: Piece) -> NDArray[np.int64]:
-    return np.array(piece.tokens[1:], np.int64) % BUCKETS
+    return np.array(piece.tokens[piece.first + 1 :], np.int64) % BUCKETS
 
 
 def _rarity(counts: list[int], piece: Piece) -> float:

@@ -10,48 +10,53 @@ from trinet.inference.parallel import map_in_order
 from trinet.model.types import Network
 from trinet.precision.corpus import Piece
 from trinet.precision.progress import Step, unseen
-from trinet.precision.readings import Comparer, Reading, arithmetic
-from trinet.precision.reference import Reference, Singles
+from trinet.precision.readings import Comparer, Reading, Task, arithmetic
+from trinet.precision.reference import Reference, Singles, batches
 
-Tasks = Sequence[tuple[Piece, Singles]]
-Workers = Callable[[Comparer, Tasks], Generator[Reading, None, None]]
+Workers = Callable[[Comparer, Sequence[Task]], Generator[list[Reading], None, None]]
 
 CONNECT_SECONDS = 10
 PATIENCE_SECONDS = 60
 
 
-def on_threads(comparer: Comparer, tasks: Tasks) -> Generator[Reading, None, None]:
+def on_threads(comparer: Comparer, tasks: Sequence[Task]) -> Generator[list[Reading], None, None]:
     return map_in_order(comparer.compare, tasks, parallel=True)
 
 
 class Evaluator:
     """The reference's side of each piece is worked out once, here, so that every worker compares with the same."""
 
-    def __init__(self, reference: Reference, workers: Workers = on_threads) -> None:
+    def __init__(self, reference: Reference, workers: Workers = on_threads, temperature: float = 0) -> None:
         self.reference = reference
         self.tokens_compared = 0
-        self._workers = workers
-        self._states: dict[tuple[int, ...], Singles] = {}
+        self._workers, self._temperature = workers, temperature
+        self._states: dict[Piece, Singles] = {}
         self._comparer: Comparer | None = None
 
-    def read(
-        self,
-        candidate: Network | Reference,
-        pieces: Sequence[Piece],
-        progress: Step = unseen,
-    ) -> list[Reading]:
-        new = list(dict.fromkeys(piece.tokens[:-1] for piece in pieces if piece.tokens[:-1] not in self._states))
-        self._states.update(zip(new, map_in_order(self.reference.states, new, parallel=True), strict=True))
+    def read(self, candidate: Network | Reference, pieces: Sequence[Piece], progress: Step = unseen) -> list[Reading]:
+        new = [piece for piece in dict.fromkeys(pieces) if piece not in self._states]
+        readings, done, total = list[Reading](), 0, len(new) + len(pieces)
+        with closing(map_in_order(self._reference_states, _batches(new), parallel=True)) as results:
+            for states in results:
+                self._states |= states
+                progress(done := done + len(states), total)
         if not self._comparer or self._comparer.candidate is not candidate:
-            self._comparer = Comparer(candidate, self.reference.head, arithmetic())
-        readings: list[Reading] = []
-        tasks = [(piece, self._states[piece.tokens[:-1]]) for piece in pieces]
-        with closing(self._workers(self._comparer, tasks)) as results:
-            for reading in results:
-                readings.append(reading)
-                self.tokens_compared += len(reading.tokens)
-                progress(len(readings), len(pieces))
+            self._comparer = Comparer(candidate, self.reference.head, self._temperature, arithmetic())
+        tasks = [[(piece, self._states[piece]) for piece in batch] for batch in _batches(pieces)]
+        with closing(self._workers(self._comparer, tasks)) as compared:
+            for batch in compared:
+                readings += batch
+                progress(done + len(readings), total)
+        self.tokens_compared += sum(len(reading.judged) for reading in readings)
         return readings
+
+    def _reference_states(self, pieces: Sequence[Piece]) -> dict[Piece, Singles]:
+        states = self.reference.states_of([piece.tokens[:-1] for piece in pieces])
+        return {piece: rows[piece.first :].copy() for piece, rows in zip(pieces, states, strict=True)}
+
+
+def _batches(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    return list(batches(pieces, lambda piece: len(piece.tokens) - 1))
 
 
 @contextmanager
@@ -76,7 +81,7 @@ class _Cluster:
         self._client = client
         self._sent: tuple[Comparer, Any] | None = None
 
-    def __call__(self, comparer: Comparer, tasks: Tasks) -> Generator[Reading, None, None]:
+    def __call__(self, comparer: Comparer, tasks: Sequence[Task]) -> Generator[list[Reading], None, None]:
         try:
             if not self._sent or self._sent[0] is not comparer:
                 self._sent = (
@@ -85,9 +90,18 @@ class _Cluster:
                 )
             futures = [self._client.submit(Comparer.compare, self._sent[1], task, pure=False) for task in tasks]
             for future in futures:
-                yield future.result()
+                yield self._result(future)
         except TrinetError:
             raise
         except (Exception, CancelledError) as error:  # Dask passes on whatever a worker or its network raised.
             cause = str(error).strip().partition("\n")[0]
             raise LinkError(f"the Dask cluster did not finish: {type(error).__name__}: {cause}") from error
+
+    def _result(self, future: Any) -> list[Reading]:
+        """A task may take any time, but a cluster that has lost all its workers would hold it for ever."""
+        while True:
+            try:
+                return list(future.result(PATIENCE_SECONDS))
+            except TimeoutError:
+                if future.done() or not self._client.nthreads():
+                    raise

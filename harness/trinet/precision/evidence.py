@@ -1,7 +1,21 @@
 """What verification found, as a certificate stores it."""
 
-from trinet.model.compiled import Route
+from typing import Annotated
+
+from pydantic import Field
+
+from trinet.model.compiled import MOST_LEVELS, Route
 from trinet.model.record import Record
+from trinet.printable import quoted_name
+
+Losses = list[Annotated[float, Field(ge=-1e30, le=1e30)]]
+
+
+class Sample(Record):
+    losses: Losses
+    """Each document's mean loss over the tokens of its piece."""
+    long: int = Field(ge=0)
+    """How many of them, from the first, had a long piece."""
 
 
 class Result(Record):
@@ -15,11 +29,17 @@ class Result(Record):
     limit: float
     ideal: float = 0
     at_least: bool = False
+    long_estimate: float | None = None
+    """On the long pieces alone, which the many short ones would otherwise outvote."""
+    ceiling: float | None = None
+    """The most that one document's loss counts for in the bound."""
     documents: int | None = None
     """None where nothing was sampled."""
     tokens: int | None = None
     largest_document: int | None = None
-    """In tokens."""
+    """In tokens. Only certificates of version 1 have it."""
+    sample: Sample | None = None
+    """What a checker derives the figures from. Only the clauses that the status rests on keep it."""
 
     @classmethod
     def exact(cls, metric: str, value: float, limit: float) -> "Result":
@@ -29,8 +49,18 @@ class Result(Record):
         return value >= self.limit if self.at_least else value <= self.limit
 
     @property
+    def refuted(self) -> bool:
+        """Whether the limit was seen to be broken, and not only left unproved."""
+        # With no sample, nothing shows that more documents would help.
+        figures = self.estimate, self.long_estimate, None if self.sample else self.bound
+        return not all(self.allows(figure) for figure in figures if figure is not None)
+
+    @property
     def passed(self) -> bool:
-        return self.allows(self.bound)
+        return self.allows(self.bound) and not self.refuted
+
+    def without_sample(self) -> "Result":
+        return self.model_copy(update={"sample": None})
 
     def load(self, value: float) -> float:
         """How much of the allowance `value` takes: 1 at the limit. With no allowance, any loss counts as 2."""
@@ -40,10 +70,11 @@ class Result(Record):
 
     @property
     def name(self) -> str:
-        return self.metric if self.slice is None else f"{self.metric} on {self.slice}"
+        return self.metric if self.slice is None else f"{self.metric} on {quoted_name(self.slice)}"
 
     def __str__(self) -> str:
-        bound = "" if self.documents is None else f" (bound {self.bound:.4g})"
+        long = "" if self.long_estimate is None else f"; {self.long_estimate:.4g} on long pieces"
+        bound = "" if self.documents is None else f" (bound {self.bound:.4g}{long})"
         side = "least" if self.at_least else "most"
         return f"{self.name} is {self.estimate:.4g}{bound}, against at {side} {self.limit:g}"
 
@@ -58,6 +89,8 @@ class Level(Record):
     results: list[Result]
     gain: float | None
     """A lower bound on how much mean KL this level saves on the one below."""
+    added_kl: Losses = Field(default=[])
+    """What it adds to the level below on each document, from which that bound comes."""
     ranges: list[Result]
     """The largest value that any input can drive each accumulator to, against what it holds."""
 
@@ -86,7 +119,7 @@ class Evidence(Record):
     canonical_kl: float
     """How far canonicalising moved the float model."""
     controls: Controls
-    levels: list[Level]
+    levels: list[Level] = Field(min_length=1, max_length=MOST_LEVELS)
     routed: Routed | None
     worst_input: WorstInput
     limits: list[Result]
@@ -94,6 +127,10 @@ class Evidence(Record):
     tokens_compared: int
     longest_piece: int | None = None
     """In tokens, of the required slices' acceptance text. Where it is not recorded, the contract's context stands."""
+    short_piece: int | None = Field(default=None, ge=1)
+    """The tokens of text in a piece that is not long. Where it is not recorded, none was cut short."""
+    chat: bool = False
+    """Whether the pieces went through the chat template."""
 
     @property
     def clauses(self) -> list[Result]:

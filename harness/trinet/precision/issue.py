@@ -17,7 +17,9 @@ from trinet.precision.certificate import (
     file_sha256,
     system_hashes,
 )
+from trinet.precision.clauses import CEILING_FACTOR
 from trinet.precision.contract import Contract
+from trinet.precision.corpus import ONE_LONG_IN
 from trinet.precision.drift import Profile
 from trinet.precision.evidence import Evidence
 from trinet.precision.status import earned
@@ -26,8 +28,7 @@ from trinet.precision.verification import STRUCTURAL_FILES, file_bits
 LIMITATIONS = [
     "It compares with the float model, and says nothing of whether that model is right or safe.",
     "The bounds are for text drawn like the named slices, whose documents are taken to be independent.",
-    "The bounds are large-sample ones. Where a few documents hold most of a loss, they miss more often than stated.",
-    "The metrics are of plain text and unscaled logits. Only protected answers go through the chat template.",
+    f"In the bound on a mean, a document's loss counts as at most {CEILING_FACTOR} times the limit.",
     "Each position was judged after the text's own tokens. Two generated texts can still part ways.",
     "The worst input is the worst that was found, not the worst that exists.",
     "The integers were computed on a CPU. No board took part.",
@@ -44,7 +45,7 @@ def issue(
     profiles: dict[str, Profile],
     key: SigningKey,
 ) -> Certificate:
-    now, system, standing = datetime.now(UTC).replace(microsecond=0), contract.system, earned(evidence)
+    now, system, standing = datetime.now(UTC).replace(microsecond=0), contract.system, earned(contract, evidence)
     bits = Bits(
         representational=file_bits(folder, level_file(0)),
         structural=file_bits(folder, *STRUCTURAL_FILES),
@@ -67,7 +68,7 @@ def issue(
         evidence=evidence,
         bits=bits,
         profiles=profiles,
-        limitations=[*_reach(contract, evidence), *LIMITATIONS],
+        limitations=[*_reach(evidence), *LIMITATIONS],
     )
     # The certificate counts its own bits, and writing the count can lengthen it.
     while True:
@@ -78,11 +79,11 @@ def issue(
         certificate = certificate.model_copy(update={"bits": bits.model_copy(update={"assurance": assurance})})
 
 
-def _reach(contract: Contract, evidence: Evidence) -> list[str]:
-    """What the acceptance text was too short, or too little, to show."""
-    documents = min(result.documents for result in evidence.levels[-1].results if result.documents)
-    unseen = 1 - (1 - contract.confidence) ** (1 / documents)
+def _reach(evidence: Evidence) -> list[str]:
+    """What the acceptance text was."""
+    form = "a user's turn and the reply, through the chat template" if evidence.chat else "plain text"
     return [
         f"No text longer than {evidence.longest_piece:,} tokens was tested, so none is covered.",
-        f"A kind of document that is up to {unseen:.1%} of a slice may be missing from the {documents:,} tested.",
+        f"A document gave one piece, read as {form}: up to {evidence.short_piece:,} tokens of it, "
+        f"or for one document in {ONE_LONG_IN}, as many as the context holds.",
     ]

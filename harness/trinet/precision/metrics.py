@@ -1,90 +1,65 @@
-"""Turns readings into the contract's metrics, each with its bound."""
+"""Turns readings into each document's loss, for each of the contract's metrics."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from trinet.precision.bounds import Sample, mean_bound, share_bound
+from trinet.precision.clauses import slice_clauses
 from trinet.precision.contract import Contract
-from trinet.precision.evidence import Result
+from trinet.precision.corpus import Piece
+from trinet.precision.evidence import Result, Sample
 from trinet.precision.readings import Reading
 
 ANSWERS = ""
 """The slice of the pieces that hold protected answers. No slice of a contract has this name."""
+STORED_DIGITS = 5
 
-
-def _either_way(sample: Sample, risk: float) -> float:
-    return max(mean_bound(sample, risk / 2), mean_bound(sample.negated(), risk / 2))
-
-
-class Metric(NamedTuple):
-    """A mean over tokens of a loss, which is 0 for the reference itself."""
-
-    losses: Callable[[NDArray[Any], Any], NDArray[Any]]
-    bound: Callable[[Sample, float], float]
-    shown: Callable[[float], float] = float
-
-
-METRICS = {
-    "mean_kl": Metric(lambda tokens, _: tokens["kl"], mean_bound),
-    "tail_kl": Metric(lambda tokens, limit: tokens["kl"] > limit.above, share_bound),
-    "top1_agreement": Metric(lambda tokens, _: tokens["disagrees"], share_bound, lambda loss: 1 - loss),
-    "perplexity_ratio": Metric(
-        lambda tokens, _: tokens["added_surprise"], mean_bound, lambda loss: math.exp(min(loss, 99))
-    ),
-    "calibration_shift": Metric(lambda tokens, _: tokens["added_overconfidence"], _either_way, abs),
+LOSSES: dict[str, Callable[[NDArray[Any], Any], NDArray[Any]]] = {
+    "mean_kl": lambda tokens, _: tokens["kl"],
+    "tail_kl": lambda tokens, limit: tokens["kl"] > limit.above,
+    "top1_agreement": lambda tokens, _: tokens["disagrees"],
+    "perplexity_ratio": lambda tokens, _: tokens["added_surprise"],
+    "calibration_shift": lambda tokens, _: tokens["added_overconfidence"],
 }
+"""Each token's loss, given the tokens and the contract's limit."""
 
 
-def risk_of_each(contract: Contract) -> float:
-    """Bonferroni's share of the risk, for every clause of the top level and of the router, and each step in level."""
-    clauses, levels = sum(len(contract.limits(name)) for name in contract.domain), contract.escalation.levels
-    answered = contract.escalation.outside == "abstain"
-    return (1 - contract.confidence) / (clauses * min(levels, 2) + answered + levels - 1)
-
-
-def by_document(readings: Iterable[Reading], losses: Iterable[NDArray[Any]]) -> Sample:
-    totals: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
-    for reading, values in zip(readings, losses, strict=True):
-        totals[reading.piece.document] += values.sum(), len(values)
-    return Sample(*np.array(list(totals.values())).T)
+def by_document(losses: Iterable[tuple[Piece, NDArray[Any]]]) -> Sample:
+    """A document counts once, by its first piece. One on which nothing was answered does not count."""
+    means: dict[str, tuple[bool, float]] = {}
+    for piece, values in losses:
+        if len(values):
+            means.setdefault(piece.document, (piece.long, float(f"{values.mean():.{STORED_DIGITS}g}")))
+    long, short = ([mean for is_long, mean in means.values() if is_long == wanted] for wanted in (True, False))
+    return Sample(losses=long + short, long=len(long))
 
 
 def judge(contract: Contract, readings: Sequence[Reading]) -> list[Result]:
     """Every clause on the slices that `readings` come from, and on the protected answers if they are among them."""
-    results, risk, slices = [], risk_of_each(contract), defaultdict(list)
+    results, slices = [], defaultdict(list)
     for reading in readings:
         slices[reading.piece.slice].append(reading)
     answers = slices.pop(ANSWERS, [])
     for name, own in slices.items():
-        for metric, limit in contract.limits(name).items():
-            losses, bound, shown = METRICS[metric]
-            sample = by_document(own, (losses(reading.tokens, limit) for reading in own))
-            fields = limit.model_dump()
-            results.append(
-                Result(
-                    metric=metric,
-                    slice=name,
-                    required=contract.domain[name].required,
-                    estimate=shown(sample.mean),
-                    bound=shown(bound(sample, risk)),
-                    limit=fields["min" if "min" in fields else "max"],
-                    ideal=shown(0),
-                    at_least="min" in fields,
-                    documents=len(sample.sums),
-                    tokens=int(sample.counts.sum()),
-                    largest_document=int(sample.counts.max()),
-                )
-            )
+        limits, tokens = contract.limits(name), sum(len(reading.judged) for reading in own)
+        for clause in slice_clauses(contract, name):
+            losses, limit = LOSSES[clause.metric], limits[clause.metric]
+            sample = by_document((reading.piece, losses(reading.judged, limit)) for reading in own)
+            results.append(clause.judge(sample, tokens))
     if answers:
         results.append(Result.exact("changed_answers", sum(map(_changed, answers)), 0))
     return results
 
 
+def added_kl(low: Sequence[Reading], high: Sequence[Reading]) -> list[float]:
+    """What `high` adds to the mean KL of `low` on each document that both have read."""
+    above = {reading.piece: reading for reading in high}
+    text = (below for below in low if below.piece.slice != ANSWERS and below.piece in above)
+    return by_document((below.piece, above[below.piece].judged["kl"] - below.judged["kl"]) for below in text).losses
+
+
 def _changed(reading: Reading) -> bool:
     unanswered = len(reading.tokens) < len(reading.piece.tokens) - 1
-    return unanswered or bool(reading.tokens["wrong"][reading.piece.first :].any())
+    return unanswered or bool(reading.judged["wrong"].any())

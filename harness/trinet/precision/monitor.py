@@ -13,8 +13,8 @@ from trinet.inference.parallel import map_in_order
 from trinet.inference.scoring import surprise
 from trinet.model.compiled import read_compiled
 from trinet.model.types import Model
-from trinet.precision.certificate import Certificate, read_certificate
-from trinet.precision.corpus import Piece, draw_pieces
+from trinet.precision.certificate import Certificate, read_certificate, rederived
+from trinet.precision.corpus import Cutter, Piece, draw_pieces
 from trinet.precision.documents import Unit, read_documents
 from trinet.precision.drift import Strangeness, chance_of, strangeness
 from trinet.precision.evaluator import Evaluator
@@ -23,6 +23,9 @@ from trinet.precision.metrics import judge
 from trinet.precision.progress import Progress, silently
 from trinet.precision.routing import routed_readings
 from trinet.precision.source import open_source
+from trinet.printable import quoted_name
+
+FEWEST_DRAWN = 64
 
 
 class Drift(NamedTuple):
@@ -44,7 +47,7 @@ def measure_drift(
 ) -> Drift:
     """Without `slice_name`, a document may be like any covered slice. With `reference`, metrics are measured again."""
     folder = Path(folder)
-    certificate = read_certificate(folder)[0]
+    certificate = rederived(read_certificate(folder)[0])
     contract = certificate.contract
     names = certificate.covered_slices if slice_name is None else [slice_name]
     if names[0] not in contract.domain or (reference and len(names) > 1):
@@ -53,13 +56,17 @@ def measure_drift(
     if model.sha256 != certificate.system.get("model"):
         raise InputError(f"{folder} has changed since its certificate was issued")
     documents = read_documents(map(Path, files), document or contract.domain[names[0]].document)
-    pieces = draw_pieces(names[0], documents, model, contract.system.context, contract.evidence.acceptance_tokens)
-    firsts = list({piece.document: piece for piece in reversed(pieces)}.values())
+    cutter = Cutter(model, contract.system.context, certificate.evidence.chat, certificate.evidence.short_piece)
+    pieces = draw_pieces(
+        names[0], documents, cutter, max(contract.evidence.acceptance_tokens // cutter.short, FEWEST_DRAWN)
+    )
+    if missing := [name for name in names if name not in certificate.profiles]:
+        raise InputError(f"the certificate has no profile of the slice {quoted_name(missing[0])}")
     profiles, risk = [certificate.profiles[name] for name in names], 1 - contract.confidence
-    if len(firsts) < 2 or chance_of(profiles, len(firsts), len(firsts)) > risk:
-        raise InputError(f"{len(firsts)} documents are too few to show drift: give more, or --document paragraph")
+    if len(pieces) < 2 or chance_of(profiles, len(pieces), len(pieces)) > risk:
+        raise InputError(f"{len(pieces)} documents are too few to show drift: give more, or --document paragraph")
     results = _measure_again(folder, certificate, reference, model, pieces, progress) if reference else []
-    found = strangeness(profiles, firsts, _surprises(model, firsts, progress))
+    found = strangeness(profiles, pieces, _surprises(model, pieces, progress))
     reasons = [f"{found.strange} of {found.documents} documents are unlike the certified text"] * (found.chance <= risk)
     return Drift(found, results, reasons + [str(result) for result in results if not result.allows(result.estimate)])
 
@@ -68,7 +75,8 @@ def _surprises(model: Model, pieces: Sequence[Piece], progress: Progress) -> lis
     decoder, surprises = Decoder(model.network, CpuEngine()), []
 
     def mean_surprise(piece: Piece) -> float:
-        return fmean(map(surprise, decoder.logit_rows(decoder.fresh().advance(piece.tokens[:-1])), piece.tokens[1:]))
+        hidden = decoder.fresh().advance(piece.tokens[:-1])[piece.first :]
+        return fmean(map(surprise, decoder.logit_rows(hidden), piece.tokens[piece.first + 1 :]))
 
     with progress("score the new text", "documents") as step:
         for value in map_in_order(mean_surprise, pieces, parallel=True):
@@ -88,10 +96,13 @@ def _measure_again(
     reference, model = open_source(source)
     if model.sha256 != certificate.reference_sha256:
         raise InputError(f"{source} is not the certificate's float model, {certificate.reference_sha256}")
-    evaluator, routed = Evaluator(reference), certificate.evidence.routed
+    evaluator, routed = (
+        Evaluator(reference, temperature=certificate.contract.system.temperature),
+        certificate.evidence.routed,
+    )
     with progress("compare with the float model", "pieces") as step:
         readings = evaluator.read(top.network, pieces, step)
         if routed and routed.route.default:
             low = read_compiled(folder, folder.name, routed.route.level).network
             readings = routed_readings(routed.route, evaluator.read(low, pieces, step), readings)
-    return judge(certificate.contract, readings)
+    return [result.without_sample() for result in judge(certificate.contract, readings)]

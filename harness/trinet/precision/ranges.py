@@ -12,6 +12,17 @@ from trinet.trits import Integers, to_digits
 from trinet.wire import v2
 
 
+def accumulator_bits() -> dict[str, int]:
+    return {
+        "bits in a node's row": 8 * v2.MAX_WIDTH - 1,
+        "bits in a scaled row": CONTRACT.product_bits,
+        "bits in a scaled logit": CONTRACT.product_bits,
+        "bits in a norm's squares": CONTRACT.product_bits,
+        "bits in an attention score": CONTRACT.value_bits,
+        "bits in attention's mix": CONTRACT.product_bits,
+    }
+
+
 def prove_ranges(network: Network, context: int) -> list[Result]:
     """For each kind of sum, the bits of its largest possible magnitude, against the bits that hold it."""
     linears = [linear for layer in network.layers for linear in layer.linears.values()]
@@ -24,18 +35,15 @@ def prove_ranges(network: Network, context: int) -> list[Result]:
     key_step = (2 << CONTRACT.attention_input_bits) // operand + 1
     layer_norms = (norm for layer in network.layers for norm in (layer.attention_norm, layer.feed_forward_norm))
     epsilon = max(norm.epsilon for norm in (network.final_norm, *layer_norms))
-    sums = {
-        "a node's row": (plane, 8 * v2.MAX_WIDTH - 1),
-        "a scaled row": (scaled, CONTRACT.product_bits),
-        "a scaled logit": (
-            _scaled(network.head.codes, network.head.scales.multipliers, operand),
-            CONTRACT.product_bits,
-        ),
-        "a norm's squares": ((shape.width << 2 * CONTRACT.norm_input_bits) + epsilon, CONTRACT.product_bits),
-        "an attention score": (shape.head_size * operand**2 * key_step, CONTRACT.value_bits),
-        "attention's mix": (context * operand << CONTRACT.attention_weight_bits, CONTRACT.product_bits),
+    peaks = {
+        "bits in a node's row": plane,
+        "bits in a scaled row": scaled,
+        "bits in a scaled logit": _scaled(network.head.codes, network.head.scales.multipliers, operand),
+        "bits in a norm's squares": (shape.width << 2 * CONTRACT.norm_input_bits) + epsilon,
+        "bits in an attention score": shape.head_size * operand**2 * key_step,
+        "bits in attention's mix": context * operand << CONTRACT.attention_weight_bits,
     }
-    return [Result.exact(f"bits in {name}", peak.bit_length(), room) for name, (peak, room) in sums.items()]
+    return [Result.exact(name, peaks[name].bit_length(), room) for name, room in accumulator_bits().items()]
 
 
 def _scaled(weights: Integers, multipliers: Integers, activation: int) -> int:

@@ -1,9 +1,10 @@
 """The float model whose behaviour a contract keeps: its forward pass, and gradients through it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from trinet.model.checkpoint import Checkpoint, Ternary
 from trinet.model.types import Gate, Norm, Shape
 from trinet.numeric_contract import CONTRACT
 
+Item = TypeVar("Item")
 Singles = NDArray[np.float32]
 Key = tuple[int, str]
 """A block matrix's layer and kind."""
@@ -23,6 +25,7 @@ Pullback = Callable[[Singles], Singles]
 """Turns the gradient at a step's output into the gradient at its input."""
 
 BLOCK_QUERIES = 256
+BATCH_TOKENS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +79,11 @@ class Reference:
 
     def states(self, tokens: Tokens) -> Singles:
         """What the head is multiplied by at each position."""
-        return _Pass(self, [tokens], keep=False).states
+        return self.states_of([tokens])[0]
+
+    def states_of(self, sequences: Sequence[Tokens]) -> list[Singles]:
+        """Of several sequences, in one pass over the weights."""
+        return np.split(_Pass(self, sequences, keep=False).states, list(accumulate(map(len, sequences)))[:-1])
 
     def greedy(self, prompt: Tokens, count: int, stop_tokens: Tokens) -> list[int]:
         """The likeliest next token, `count` times or up to and with a stop token."""
@@ -191,6 +198,19 @@ class _Pass:
         cosines, sines = self._cosines, direction * self._sines
         turned = np.concatenate([first * cosines - second * sines, second * cosines + first * sines], axis=-1)
         return np.asarray(turned.reshape(values.shape), np.float32)
+
+
+def batches(items: Iterable[Item], tokens: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Runs of items that are worth one pass together."""
+    batch, size = list[Item](), 0
+    for item in items:
+        if batch and size + tokens(item) > BATCH_TOKENS:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += tokens(item)
+    if batch:
+        yield batch
 
 
 def softmax(scores: Singles) -> Singles:

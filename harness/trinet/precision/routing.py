@@ -6,10 +6,10 @@ import numpy as np
 
 from trinet.inference.router import inside_envelope, recent_margins
 from trinet.model.compiled import Route
-from trinet.precision.bounds import share_bound
+from trinet.precision.clauses import ROUTED, answered_clause
 from trinet.precision.contract import Contract
 from trinet.precision.evidence import Result, Routed
-from trinet.precision.metrics import ANSWERS, by_document, judge, risk_of_each
+from trinet.precision.metrics import ANSWERS, by_document, judge
 from trinet.precision.readings import Reading
 
 MARGINS_TRIED = 17
@@ -18,7 +18,7 @@ WORTH_ROUTING = 0.95
 
 
 def routed_readings(route: Route, low: Sequence[Reading], top: Sequence[Reading]) -> list[Reading]:
-    """Exactly what `RoutedDecoder` answers, since the top level starts again from the first token."""
+    """Exactly what a routed model answers, since the top level starts again from the first token."""
     readings = []
     for below, above in zip(low, top, strict=True):
         inside = _inside(route, below)
@@ -40,20 +40,10 @@ def judge_route(
         results.append(Result.exact("work", work, 1))
     else:
         work = cost
-        refused = by_document(text, (np.arange(length) >= count for length, count in zip(lengths, inside, strict=True)))
-        results.append(
-            Result(
-                metric="answered",
-                estimate=1 - refused.mean,
-                bound=1 - share_bound(refused, risk_of_each(contract)),
-                limit=contract.escalation.min_answered,
-                ideal=1,
-                at_least=True,
-                documents=len(refused.sums),
-                tokens=int(lengths.sum()),
-            )
-        )
-    named = [result.model_copy(update={"metric": f"routed {result.metric}"}) for result in results]
+        positions = (np.arange(length) >= count for length, count in zip(lengths, inside, strict=True))
+        refused = by_document(zip((reading.piece for reading in text), positions, strict=True))
+        results.append(answered_clause(contract).judge(refused, int(lengths.sum())))
+    named = [result.model_copy(update={"metric": ROUTED + result.metric}) for result in results]
     return Routed(route=route, work=work, escalated=left.mean(), results=named)
 
 

@@ -1,14 +1,14 @@
 """Finds the lowest rung of the ladder that should pass acceptance, from the search text alone."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from scipy.special import ndtri
+import numpy as np
 
 from trinet.precision.allocation import Ladder
+from trinet.precision.clauses import clause_of
 from trinet.precision.contract import Contract
 from trinet.precision.evidence import Result
-from trinet.precision.metrics import risk_of_each
 
 SAFETY_ERRORS = 2
 """Standard errors left between the search's forecast and a limit, since acceptance cannot be tried twice."""
@@ -16,16 +16,27 @@ CLOSE_ENOUGH, AIM = 0.9, 0.96
 FIRST_KL = 0.01
 
 
-def forecast_load(contract: Contract, results: Sequence[Result], growth: float) -> float:
-    """The largest share of an allowance that acceptance is likely to show, on `growth` times as much text."""
-    reach = ndtri(1 - risk_of_each(contract))
-    widening = math.sqrt(1 / growth) + SAFETY_ERRORS / reach * math.sqrt(1 + 1 / growth)
-    forecasts = (
-        result.load(result.estimate + widening * (result.bound - result.estimate))
-        for result in results
-        if result.required
-    )
-    return float(max(*forecasts, 1e-6))
+def forecast_load(contract: Contract, results: Sequence[Result], documents: Mapping[str, int]) -> float:
+    """The largest share of an allowance that acceptance is likely to show, with so many documents in each slice."""
+    return max(*(_load(contract, result, documents) for result in results if result.required), 1e-6)
+
+
+def safety_margin(losses: Sequence[float], documents: int) -> float:
+    """How far the mean of `documents` more may well lie from the mean of these."""
+    return float(SAFETY_ERRORS * np.std(losses, ddof=len(losses) > 1) * math.sqrt(1 / len(losses) + 1 / documents))
+
+
+def _load(contract: Contract, result: Result, documents: Mapping[str, int]) -> float:
+    if not (result.sample and (losses := result.sample.losses)):
+        return result.load(result.bound)
+    clause = clause_of(contract, result)
+    count = documents[result.slice] if result.slice else sum(documents.values())
+    # What the bound would be with no loss at all is no part of the load, so that the load follows the planes.
+    floor = clause.bound([0], count)
+    if floor >= clause.allowance:
+        return 2 * result.refuted
+    load = (clause.bound(losses, count) + safety_margin(losses, count) - floor) / (clause.allowance - floor)
+    return max(load, result.load(result.long_estimate or result.ideal))
 
 
 def lowest_passing(ladder: Ladder, ceiling: int, contract: Contract, measure: Callable[[int], float]) -> int:

@@ -4,7 +4,7 @@ An error E in a matrix adds about `trace(outputs @ E @ inputs @ E.T) / 2` to the
 Kronecker approximation of the matrix's Fisher information, which one backward pass gives for all matrices at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -13,9 +13,7 @@ from scipy.linalg.blas import ssyrk
 
 from trinet.inference.parallel import map_in_order
 from trinet.precision.progress import Step, unseen
-from trinet.precision.reference import Key, Reference, Singles, Taps, Tokens, softmax
-
-BATCH_TOKENS = 256
+from trinet.precision.reference import Key, Reference, Singles, Taps, Tokens, batches, softmax
 
 
 class Curvature(NamedTuple):
@@ -39,9 +37,9 @@ def measure_curvature(model: Reference, sequences: Sequence[Tokens], progress: S
         key: Curvature(*(np.zeros((size, size), np.float32, order="F") for size in matrix.shape[::-1]))
         for key, matrix in model.weights.items()
     }
-    batches, done, total = list(_batches(sequences)), 0, sum(map(len, sequences))
-    with closing(map_in_order(tap, list(enumerate(batches)), parallel=True)) as tapped:
-        for batch, taps in zip(batches, tapped, strict=True):
+    runs, done, total = list(batches(sequences, len)), 0, sum(map(len, sequences))
+    with closing(map_in_order(tap, list(enumerate(runs)), parallel=True)) as tapped:
+        for batch, taps in zip(runs, tapped, strict=True):
             while taps:
                 key, (inputs, gradients) = taps.popitem()
                 for into, values, other in zip(sums[key], (inputs, gradients), (gradients, inputs), strict=True):
@@ -53,13 +51,3 @@ def measure_curvature(model: Reference, sequences: Sequence[Tokens], progress: S
             upper += np.triu(upper, 1).T
             upper /= divisor
     return sums
-
-
-def _batches(sequences: Sequence[Tokens]) -> Iterator[list[Tokens]]:
-    batch: list[Tokens] = []
-    for sequence in sequences:
-        if batch and sum(map(len, batch)) + len(sequence) > BATCH_TOKENS:
-            yield batch
-            batch = []
-        batch.append(sequence)
-    yield batch

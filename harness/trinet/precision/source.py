@@ -6,7 +6,7 @@ import numpy as np
 
 from trinet.errors import InputError
 from trinet.model.checkpoint import build_model
-from trinet.model.load import COMPILED_MANIFEST, locate, open_checkpoint
+from trinet.model.load import COMPILED_MANIFEST, locate, naming, open_checkpoint
 from trinet.model.types import Model, Network
 from trinet.precision.reference import Reference
 from trinet.precision.symmetry import NORMS, READERS
@@ -17,19 +17,14 @@ GAIN_TOLERANCE = 1 / 256
 
 def open_source(source: str | PathLike[str]) -> tuple[Reference, Model]:
     """Its floats, and the same model rounded to one plane, which has everything that is not a block matrix."""
-    try:
+    with naming(source):
         path, name = locate(source)
         if (path / COMPILED_MANIFEST).exists() or path.suffix == ".tc02":
             raise InputError("it is in planes already; give the float model")
-        with np.errstate(all="ignore"):
-            checkpoint = open_checkpoint(path)
-            reference, model = Reference.of(checkpoint), build_model(checkpoint, name, planes=1)
-            _require_faithful_gains(reference, model.network)
-            return reference, model
-    except OSError as error:
-        raise InputError(f"cannot read the model {source}: {error.strerror or error}") from error
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error
+        checkpoint = open_checkpoint(path)
+        reference, model = Reference.of(checkpoint), build_model(checkpoint, name, planes=1)
+        _require_faithful_gains(reference, model.network)
+        return reference, model
 
 
 def _require_faithful_gains(reference: Reference, network: Network) -> None:

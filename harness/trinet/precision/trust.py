@@ -1,7 +1,7 @@
 """The user's own records, kept apart from any model: a signing key, trusted signers, and revocations."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ from trinet.audit.signing import PublicKey, SigningKey
 from trinet.errors import InputError
 from trinet.model.record import Record
 from trinet.model.text_file import read_text
+from trinet.printable import quoted
 
 Kind = Literal["revoked", "drifted"]
 LARGEST_NOTICE = 1 << 20
@@ -48,28 +49,30 @@ class TrustStore:
     def trusts(self, signer: str) -> bool:
         return (self.folder / "signers" / signer).is_file()
 
-    def record(self, certificate_id: str, kind: Kind, reason: str) -> Path:
+    def record(self, subject: str, kind: Kind, reason: str) -> Path:
         """The first notice of each kind stays, unless a full disk left it empty."""
-        path, notice = self._notice_path(certificate_id, kind), Notice(date=datetime.now(UTC), reason=reason)
+        path, notice = self._notice_path(subject, kind), Notice(date=datetime.now(UTC), reason=reason)
         with _writing(path):
             if not (path.exists() and path.stat().st_size):
                 path.write_text(notice.model_dump_json() + "\n", "utf-8")
         return path
 
-    def notice(self, certificate_id: str, kind: Kind) -> str | None:
+    def notice(self, subjects: Iterable[str], kind: Kind) -> str | None:
+        return next(filter(None, (self._notice(self._notice_path(subject, kind), kind) for subject in subjects)), None)
+
+    def _notice(self, path: Path, kind: Kind) -> str | None:
         """A notice that cannot be read still counts."""
-        path = self._notice_path(certificate_id, kind)
         try:
             path.lstat()
             notice = Notice.model_validate_json(read_text(path, LARGEST_NOTICE))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, InputError, ValidationError):
             return f"{kind}, by {path}, which cannot be read"
-        return f"{kind} on {notice.date:%Y-%m-%d}: {notice.reason}"
+        return f"{kind} on {notice.date:%Y-%m-%d}: {quoted(notice.reason, 200)}"
 
-    def _notice_path(self, certificate_id: str, kind: Kind) -> Path:
-        return self.folder / "notices" / f"{certificate_id}.{kind}.json"
+    def _notice_path(self, subject: str, kind: Kind) -> Path:
+        return self.folder / "notices" / f"{subject}.{kind}.json"
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Judges the exported files on the acceptance text. Nothing that it finds goes back into the model."""
 
 from collections.abc import Sequence
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,12 +9,12 @@ from trinet.model.compiled import STRUCTURE, TOKENIZER, Route, level_file, read_
 from trinet.model.load import COMPILED_MANIFEST
 from trinet.model.types import Shape
 from trinet.precision.allocation import Planes, fullest_node, mean_planes
-from trinet.precision.bounds import mean_bound
+from trinet.precision.clauses import least_gain
 from trinet.precision.contract import Contract
 from trinet.precision.corpus import Piece
 from trinet.precision.evaluator import Evaluator
 from trinet.precision.evidence import Level, Result, Routed, WorstInput
-from trinet.precision.metrics import ANSWERS, by_document, judge, risk_of_each
+from trinet.precision.metrics import ANSWERS, added_kl, judge
 from trinet.precision.progress import Progress
 from trinet.precision.ranges import prove_ranges
 from trinet.precision.readings import Reading, logits_sha256
@@ -21,6 +22,8 @@ from trinet.precision.routing import judge_route, routed_readings
 from trinet.precision.worst_input import find_worst_input
 
 STRUCTURAL_FILES = (COMPILED_MANIFEST, STRUCTURE, TOKENIZER)
+LOWER_LEVEL_DOCUMENTS = 128
+"""From each slice, for a level that the status does not rest on."""
 
 
 class Findings(NamedTuple):
@@ -44,27 +47,35 @@ def verify(
     """`count` is the number of levels in the folder."""
     networks = [read_compiled(folder, folder.name, level).network for level in range(count)]
     shape, planes = networks[0].shape, [[matrix.planes for matrix in network.matrices] for network in networks]
+    default, few = route if route and route.default else None, _first_of_each_slice(pieces)
     readings: list[list[Reading]] = []
     levels: list[Level] = []
     for number, network in enumerate(networks):
+        is_top = number == count - 1
         with progress(f"verify level {number}", "pieces") as step:
-            readings.append(evaluator.read(network, pieces, step))
+            readings.append(
+                evaluator.read(network, pieces if is_top or (default and default.level == number) else few, step)
+            )
+        results, added = judge(contract, readings[-1]), added_kl(*readings[-2:]) if number else []
         levels.append(
             Level(
                 planes=mean_planes(shape, planes[number]),
                 model_bits=file_bits(folder, *STRUCTURAL_FILES, *map(level_file, range(number + 1))),
                 weights_sha256=network.sha256,
                 logits_sha256=logits_sha256(readings[-1]),
-                results=judge(contract, readings[-1]),
-                gain=least_gain(contract, *readings[-2:]) if number else None,
+                results=results if is_top else [result.without_sample() for result in results],
+                gain=least_gain(contract, added) if number else None,
+                added_kl=added,
                 ranges=prove_ranges(network, contract.system.context),
             )
         )
     routed = None
     if route:
-        cost = levels[route.level].planes / levels[-1].planes
-        routed = judge_route(contract, route, cost, readings[route.level], readings[-1])
-    default = route if route and route.default else None
+        cost, low = levels[route.level].planes / levels[-1].planes, readings[route.level]
+        top = {reading.piece: reading for reading in readings[-1]}
+        routed = judge_route(contract, route, cost, low, [top[reading.piece] for reading in low])
+        if not default:
+            routed = routed.model_copy(update={"results": [result.without_sample() for result in routed.results]})
 
     def read(more: Sequence[Piece]) -> list[Reading]:
         top = evaluator.read(networks[-1], more)
@@ -79,13 +90,9 @@ def verify(
     return Findings(levels, routed, worst, limits, readings[-1])
 
 
-def least_gain(contract: Contract, low: Sequence[Reading], high: Sequence[Reading]) -> float:
-    """A lower bound on the mean KL that `high` saves, from the two side by side on each document."""
-    pairs = [pair for pair in zip(low, high, strict=True) if pair[0].piece.slice != ANSWERS]
-    added = by_document(
-        (below for below, _ in pairs), (above.tokens["kl"] - below.tokens["kl"] for below, above in pairs)
-    )
-    return -mean_bound(added, risk_of_each(contract))
+def _first_of_each_slice(pieces: Sequence[Piece]) -> list[Piece]:
+    slices = groupby(pieces, lambda piece: piece.slice)
+    return [piece for name, own in slices for piece in islice(own, None if name == ANSWERS else LOWER_LEVEL_DOCUMENTS)]
 
 
 def budget_results(contract: Contract, shape: Shape, top: Planes, routed: Planes | None = None) -> list[Result]:
@@ -95,7 +102,7 @@ def budget_results(contract: Contract, shape: Shape, top: Planes, routed: Planes
         results.append(Result.exact("planes", mean_planes(shape, top), budget.planes))
     if budget.nodes:
         fill = fullest_node(shape, [top, routed] if routed else [top], budget.nodes)
-        results.append(Result.exact(f"memory of the fullest node of {budget.nodes}", fill, 1))
+        results.append(Result.exact(budget.memory_metric, fill, 1))
     return results
 
 

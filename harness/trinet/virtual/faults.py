@@ -54,12 +54,18 @@ class FaultyNode(VirtualNode):
 
     def answer(self, frame: bytes) -> bytes:
         ops, strike = FAULTS[self.fault.name]
-        if frame[0] not in ops or (frame[0] == Op.MAC32 and frame[-1] == v1.PROBE_MARK):
+        if frame[0] not in ops or not self._is_a_job(frame):
             return self.honest(frame)
         struck = self.fault.at in (None, self.seen) or self.owed_error
         answer = strike(self, frame) if struck else self.honest(frame)
         self.seen += 1
         return answer
+
+    def _is_a_job(self, frame: bytes) -> bool:
+        """No fault strikes a probe, or a request that gets no answer."""
+        if self.resident and frame[0] in v2.OPCODES:
+            return self.key is not None and self.resident.admits(frame, self.node_id, self.key)
+        return frame[-1] != v1.PROBE_MARK
 
     def claim(self, frame: bytes) -> Claim:
         """Carry a job out, and give what an honest answer would say."""

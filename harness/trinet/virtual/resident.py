@@ -38,11 +38,7 @@ class ResidentUnit:
         if frame[0] == Op.INFO:
             return self._info(frame[1:], node_id, key)
         header, data = v2.Header.unpack(frame), frame[_TAGGED_HEADER:]
-        if (
-            key is None
-            or header.nonce <= self.last_nonce
-            or MAGIC + frame != v2.request(header, data, node_id, self.epoch, key)
-        ):
+        if key is None or not self.admits(frame, node_id, key):
             self.count_rejected()
             return b""
         self.last_nonce = header.nonce
@@ -51,6 +47,10 @@ class ResidentUnit:
             status, body = Status.OK, self._execute(header, data, node_id, key)
             self.stamp(frame)
         return self.signed(frame, status, body, node_id, key)
+
+    def admits(self, frame: bytes, node_id: int, key: bytes) -> bool:
+        header, data = v2.Header.unpack(frame), frame[_TAGGED_HEADER:]
+        return header.nonce > self.last_nonce and MAGIC + frame == v2.request(header, data, node_id, self.epoch, key)
 
     def stamp(self, frame: bytes) -> None:
         if frame[0] == Op.LOAD:

@@ -17,7 +17,7 @@ STORE_WORDS = 256
 SIGNED_PAYLOAD: dict[int, int] = {Op.SETX: 10, Op.DOT6: 10}
 """Payload bytes under the tag, where that is not all of them."""
 PROBE_MARK = 0xFF
-"""The last payload byte of a MAC32 that only tests the line. No job has it, since jobs never use trit code 3."""
+"""The last payload byte of a request that only tests the line. No job has it, since jobs never use trit code 3."""
 
 Bytes = NDArray[np.uint8]
 
@@ -45,13 +45,18 @@ def read_answers(op: int, raw: bytes) -> Answers:
     return Answers(framed, fields["status"], fields["nonce"], fields["id"], fields["tag"], fields["body"].ravel())
 
 
-def messages(op: int, payloads: Bytes, answers: Answers, stored: Bytes | None = None) -> list[bytes]:
-    """What each answer's tag must cover. `stored` is the six memory words behind each DOT6."""
+def messages(
+    op: int, payloads: Bytes, answers: Answers, stored: Bytes | None = None, as_mac32: bool = False
+) -> list[bytes]:
+    """What each answer's tag must cover. `stored` is the six memory words behind each DOT6.
+
+    A node answers `as_mac32` any operation that it does not have.
+    """
     count = len(payloads)
     parts = [
         np.full((count, 1), op, np.uint8),
         _bytes_of(answers.nonce),
-        payloads[:, : SIGNED_PAYLOAD.get(op, PAYLOAD_SIZE)],
+        payloads if as_mac32 else payloads[:, : SIGNED_PAYLOAD.get(op, PAYLOAD_SIZE)],
         *(() if stored is None else (stored,)),
         answers.body.reshape(count, -1),
         _bytes_of(answers.node_id),

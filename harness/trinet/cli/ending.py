@@ -1,0 +1,33 @@
+"""What a command has already found. Nothing that goes wrong afterwards may turn a bad status into another."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trinet.evidence import LinkWitness
+
+
+class Ending:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._status = 0
+        self.witness: LinkWitness | None = None
+        """Of the work in hand, which knows of a failed check before the command does."""
+
+    def settle(self, status: int) -> int:
+        """Call this before the verdict is shown."""
+        self._status = status
+        return status
+
+    @property
+    def status(self) -> int:
+        return 1 if self.witness and self.witness.failure else self._status
+
+    @property
+    def unreported(self) -> str | None:
+        """A failed check that the command did not live to show."""
+        return str(self.witness.failure) if self.witness and self.witness.failure and not self._status else None
+
+
+ENDING = Ending()
