@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import trinet
 from trinet.engine.freivalds import Freivalds
-from trinet.outcome import carry_out
+from trinet.runner.outcome import carry_out
 
 PEAK_MEMORY = "import resource, sys, trinet; assert trinet.audit_log(sys.argv[1]).verdict == 'pass'; "
 PEAK_MEMORY += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"

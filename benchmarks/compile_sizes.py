@@ -10,7 +10,7 @@ import tokenizers
 from safetensors.numpy import save_file
 
 from commands import timed
-from trinet.model.safetensors_folder import MODULES
+from trinet.model.formats.safetensors_folder import MODULES
 from trinet.model.types import Shape
 
 VOCABULARY = 331

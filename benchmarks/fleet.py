@@ -11,8 +11,8 @@ from pathlib import Path
 
 from link_times import KEYS, one_token
 from trinet import Connection, connect, load_model
-from trinet.link.cp2102n import DEFAULT_BAUD
 from trinet.link.udp import DatagramLink
+from trinet.link.usb_bridge import DEFAULT_BAUD
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 from siphash24 import siphash24
 
 from trinet import Connection, Plan, load_model, run
-from trinet.link import session
 from trinet.link.base import LocalLink
-from trinet.link.nonces import Nonces
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
+from trinet.session import session
+from trinet.session.v1_groups import Nonces
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 from trinet.wire.v1 import REQUEST_SIZE

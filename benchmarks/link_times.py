@@ -10,9 +10,9 @@ import numpy as np
 from trinet import Connection, Plan, connect, load_model, run
 from trinet.engine.base import Engine
 from trinet.link.base import Link
-from trinet.link.cp2102n import DEFAULT_BAUD, actual_baud
-from trinet.link.window import DEFAULT_WINDOW, MAX_WINDOW_RTSCTS
+from trinet.link.usb_bridge import DEFAULT_BAUD, actual_baud
 from trinet.model.types import Model
+from trinet.session.window import DEFAULT_WINDOW, MAX_WINDOW_RTSCTS
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 from trinet_rtl.baud import CLOCK_HZ

@@ -18,14 +18,14 @@ import numpy as np
 
 from precision_texts import table, write_domain
 from trinet import load_model
+from trinet.certificate.document import read_certificate
+from trinet.compiler.corpus.documents import read_documents
+from trinet.compiler.corpus.pieces import Cutter, deal, draw_pieces, read_domain
+from trinet.compiler.evaluate.evaluator import Evaluator
+from trinet.compiler.evaluate.metrics import judge
+from trinet.compiler.reference.float_pass import Reference
+from trinet.compiler.reference.source import open_source
 from trinet.model.load import open_checkpoint
-from trinet.precision.certificate import read_certificate
-from trinet.precision.corpus import Cutter, deal, draw_pieces, read_domain
-from trinet.precision.documents import read_documents
-from trinet.precision.evaluator import Evaluator
-from trinet.precision.metrics import judge
-from trinet.precision.reference import Reference
-from trinet.precision.source import open_source
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "contract.yaml"

@@ -15,25 +15,25 @@ from scipy.optimize import brentq
 from scipy.stats import spearmanr
 
 from precision_texts import table, write_domain
-from trinet.model.compiled import Route, compiled_feed, with_planes, write_compiled
+from trinet.certificate.profile import Profile, strangeness
+from trinet.certificate.status import earned
+from trinet.compiler.contract.evidence import Controls, Evidence
+from trinet.compiler.contract.yaml_file import parse_contract
+from trinet.compiler.corpus.documents import read_documents
+from trinet.compiler.corpus.pieces import cutter_for, deal, draw_pieces, read_domain
+from trinet.compiler.evaluate.evaluator import Evaluator
+from trinet.compiler.evaluate.routing import candidate_margins, judge_route, routed_readings
+from trinet.compiler.evaluate.verification import verify
+from trinet.compiler.progress import silently
+from trinet.compiler.quantise.allocation import Ladder, mean_planes
+from trinet.compiler.quantise.encoder import Encoder
+from trinet.compiler.quantise.sensitivity import measure_curvature
+from trinet.compiler.reference.source import open_source
+from trinet.compiler.reference.symmetry import canonical, disguised
+from trinet.compiler.stages import prepare
+from trinet.model.formats.compiled import Route, compiled_quantiser, with_planes, write_compiled
 from trinet.model.quantise import planar_linear, to_norm, to_token_rows
 from trinet.model.types import Layer
-from trinet.precision.allocation import Ladder, mean_planes
-from trinet.precision.compiler import prepare
-from trinet.precision.contract_file import parse_contract
-from trinet.precision.corpus import cutter_for, deal, draw_pieces, read_domain
-from trinet.precision.documents import read_documents
-from trinet.precision.drift import Profile, strangeness
-from trinet.precision.encoder import Encoder
-from trinet.precision.evaluator import Evaluator
-from trinet.precision.evidence import Controls, Evidence
-from trinet.precision.progress import silently
-from trinet.precision.routing import candidate_margins, judge_route, routed_readings
-from trinet.precision.sensitivity import measure_curvature
-from trinet.precision.source import open_source
-from trinet.precision.status import earned
-from trinet.precision.symmetry import canonical, disguised
-from trinet.precision.verification import verify
 
 CONTRACT = """
 version: 1
@@ -77,7 +77,9 @@ class Lab:
         """As `--planes` rounds: rotated, and to the nearest."""
         layers = [Layer(*(to_norm(norm.gains, norm.epsilon) for norm in norms), {}) for norms in reference.norms]
         for (layer, kind), weights in reference.weights.items():
-            layers[layer].linears[kind] = planar_linear(layer, kind, weights, planes, compiled_feed(weights.shape[1]))
+            layers[layer].linears[kind] = planar_linear(
+                layer, kind, weights, planes, compiled_quantiser(weights.shape[1])
+            )
         changed = {} if reference.embedding is reference.head else {"embedding": to_token_rows(reference.embedding)}
         return replace(self.model.network, layers=layers, **changed)
 

@@ -12,7 +12,7 @@ from support import KEYS, PROTOCOLS, Tampered, keyed_node, run_on, tc02_bytes
 from tiny_models import Tiny
 from trinet import InputError, Plan, audit_log, load_model
 from trinet.audit.page import render_report
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
 
 EDGES = [b"\0", b"\xff", b"\x7f", b"\x80", b"\xff" * 4, b"\xff" * 8, b"\0" * 8, b"\xaa\x55"]
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from support import KEYS, keyed_node
 from trinet import Connection, Generation, GenerationLog, Plan, RunLog, SigningKey, run
-from trinet.audit import records
-from trinet.audit.checkpoint import Checkpoint, origin_of
-from trinet.audit.container import CHECKPOINT, ENTRY, MAGIC, LogReader, frame_head
-from trinet.audit.merkle import Tree
-from trinet.outcome import carry_out
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
+from trinet.log import records
+from trinet.log.checkpoint import Checkpoint, origin_of
+from trinet.log.container import CHECKPOINT, ENTRY, MAGIC, LogReader, frame_head
+from trinet.log.merkle import Tree
+from trinet.runner.outcome import carry_out
 from trinet.wire.common import DEFAULT_NODE_ID
 
 OPERATOR = SigningKey()

@@ -18,9 +18,9 @@ import numpy as np
 
 from trinet import Connection, Matrix, Plan, run
 from trinet.link.base import LinkLostError, LocalLink
+from trinet.link.in_process import VirtualLink
 from trinet.link.udp import DatagramLink
 from trinet.virtual.faults import Fault, FaultyNode
-from trinet.virtual.link import VirtualLink
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trinet.trits import cut, from_digits, pack_fives, pack_pairs, to_digits
+from trinet.core.trits import cut, from_digits, pack_fives, pack_pairs, to_digits
 
 trit_lists = st.lists(st.integers(-1, 1), min_size=1, max_size=100)
 

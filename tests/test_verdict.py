@@ -7,9 +7,9 @@ import pytest
 
 from support import keyed_node, run_on
 from trinet import CheckError, LinkError
-from trinet.outcome import Outcome
-from trinet.report import MatrixResult
-from trinet.tally import Tally
+from trinet.core.task import Tally
+from trinet.runner.outcome import Outcome
+from trinet.verify.report import MatrixResult
 
 
 @pytest.mark.parametrize(

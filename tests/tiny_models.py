@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
-from trinet.model.safetensors_folder import MODULES
+from trinet.model.formats.safetensors_folder import MODULES
 from trinet.model.types import Shape
 
 SHAPE = Shape(layers=2, heads=4, kv_heads=2, width=256, feed_forward=512, head_size=64, vocabulary=320)

@@ -5,8 +5,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from trinet.wire import v2
-from trinet.wire.capacity import VECTOR_WORDS
 from trinet.wire.common import Op
+from trinet.wire.node import VECTOR_WORDS
 from trinet_rtl.pipeline import registered
 from trinet_rtl.steps import Target
 

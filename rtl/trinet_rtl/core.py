@@ -5,8 +5,8 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from trinet.wire import v2
-from trinet.wire.capacity import REQUEST_BUFFER, VECTOR_WORDS
 from trinet.wire.common import Op, Status
+from trinet.wire.node import REQUEST_BUFFER, VECTOR_WORDS
 from trinet_rtl.admission import Admission
 from trinet_rtl.chunk_dot import ChunkDot
 from trinet_rtl.key_store import KeyStore

@@ -6,7 +6,7 @@ from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 
 from trinet.wire import v2
-from trinet.wire.capacity import VECTOR_WORDS
+from trinet.wire.node import VECTOR_WORDS
 from trinet_rtl import weight_memory, word_dot
 from trinet_rtl.pipeline import delayed
 from trinet_rtl.ram import READ_LATENCY, Ram

@@ -6,7 +6,7 @@ from amaranth import Const, Value
 from amaranth.back import verilog
 from amaranth.lib import wiring
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 
 _ZEROED_MEMORY = re.compile(r"initial begin\n(?: +(\S+) ?\[(\d+)\] = \d+'[dh]0+;\n)++ +end")
 

@@ -7,7 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from trinet.wire import v2
-from trinet.wire.capacity import WEIGHT_WORDS
+from trinet.wire.node import WEIGHT_WORDS
 from trinet_rtl.pipeline import delayed, registered
 from trinet_rtl.ram import READ_LATENCY, Ram
 

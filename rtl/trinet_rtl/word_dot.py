@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from trinet.trits import largest
+from trinet.core.trits import largest
 from trinet.wire import v2
 from trinet_rtl.pipeline import registered
 from trinet_rtl.ternary import products, scaled, total

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from trinet.link.base import LocalLink
-from trinet.link.cp2102n import DEFAULT_BAUD, RECEIVE_BUFFER, actual_baud
-from trinet.virtual.link import Responder
+from trinet.link.in_process import Responder
+from trinet.link.usb_bridge import DEFAULT_BAUD, RECEIVE_BUFFER, actual_baud
 from trinet_sim.simulator import UNLIMITED
 
 POLL_SECONDS = 125e-6

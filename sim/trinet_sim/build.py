@@ -16,7 +16,7 @@ from subprocess import DEVNULL, PIPE
 
 from platformdirs import user_cache_path
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet_rtl.sources import sources_hash
 
 HERE = Path(__file__).parent

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet_sim.build import TOP, Design
 from trinet_sim.port import SimulatedLink
 from trinet_sim.simulator import Simulator

@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event, Thread
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet.link.base import LinkLostError
 from trinet_rtl.baud import period_of
 from trinet_sim.build import Design, build

@@ -15,7 +15,7 @@ from logs import OPERATOR, edited, forge, log_run, log_text, nodes, read
 from support import trinet
 from trinet import Plan, RunLog, audit_log
 from trinet.cli.main import main
-from trinet.power import Energy
+from trinet.runner.power import Energy
 
 MARKUP = "</pre><script>alert(1)</script>\x1b[2J\u202e'\\"
 
@@ -130,7 +130,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(cli, tiny_path, tmp_path):
     OPERATOR.write(tmp_path / "op")
     options = ["--model", tiny_path, "--matrices", "wq,wo", "--vectors", 960, "--log", "a", "--sign-key", "op"]
     # The writer's backlog is cut down, so that a short run has whole writes ahead of the one that fails.
-    code = "import trinet.audit.writer as w, trinet.cli.main as m; w.BACKLOG_BYTES = w.SEAL_BYTES = 9999; m.run()"
+    code = "import trinet.log.writer as w, trinet.cli.main as m; w.BACKLOG_BYTES = w.SEAL_BYTES = 9999; m.run()"
     result = subprocess.run(
         [sys.executable, "-c", code, *map(str, options)], preexec_fn=fill_disk, capture_output=True, text=True
     )
@@ -143,4 +143,6 @@ def test_a_full_disk_stops_the_run_and_it_resumes(cli, tiny_path, tmp_path):
 
 def test_a_run_without_a_log_imports_none_of_this():
     imports = trinet("run", "--matrices", "wk", "--layers", "0", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "trinet.verify" in imports and not re.search("trinet.audit|msgspec|cryptography|jinja2", imports)
+    assert "trinet.verify.job" in imports and not re.search(
+        "trinet.audit|trinet.log|msgspec|cryptography|jinja2", imports
+    )

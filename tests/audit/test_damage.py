@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from logs import OPERATOR, SAMPLES, log_run, log_text, numbered, read, signed
 from support import KEYS
 from trinet import Expectations, InputError, PublicKey, audit_log
-from trinet.audit import container
-from trinet.audit.checkpoint import Checkpoint, origin_of
-from trinet.audit.container import CHECKPOINT, ENTRY, MAGIC, MAX_FRAME, LogReader, frame_head
-from trinet.audit.finding import Finding
-from trinet.audit.merkle import leaf_hash
+from trinet.log import container
+from trinet.log.checkpoint import Checkpoint, origin_of
+from trinet.log.container import CHECKPOINT, ENTRY, MAGIC, MAX_FRAME, LogReader, frame_head
+from trinet.log.finding import Finding
+from trinet.log.merkle import leaf_hash
 
 SAMPLE = (SAMPLES / "run.trinet").read_bytes()
 

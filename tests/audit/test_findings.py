@@ -10,13 +10,14 @@ from scipy.special import softmax
 from logs import CHALLENGE, OPERATOR, edited, forge, log_run, log_text, nodes, places, read, with_errors
 from support import KEYS, exact, random_matrix, random_vectors
 from trinet import CpuEngine, Decoder, Expectations, Generation, InputError, Plan, audit_log
-from trinet.audit import container, text_replay
-from trinet.audit.finding import Finding
+from trinet.audit import text_replay
 from trinet.audit.products import MAX_SAMPLE, ProductCheck
 from trinet.audit.proof import Proof
-from trinet.audit.records import Blocks, Chunks, Node, Position, Power, Product, Trouble
 from trinet.engine.freivalds import Freivalds
 from trinet.inference.prompt import prompt_tokens
+from trinet.log import container
+from trinet.log.finding import Finding
+from trinet.log.records import Blocks, Chunks, Node, Position, Power, Product, Trouble
 from trinet.wire.common import DEFAULT_NODE_ID
 
 

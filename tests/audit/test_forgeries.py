@@ -23,12 +23,12 @@ from logs import (
 )
 from support import KEY, KEYS, tc02_bytes
 from trinet import Expectations, InputError, Plan, SigningKey, audit_log, load_model
-from trinet.audit import records
 from trinet.audit.auditor import MAX_NODES
-from trinet.audit.records import Blocks, Chunks, End, Node, Part, Position, Product, Resume, Trouble
+from trinet.core.challenge import derived_seed
 from trinet.engine.freivalds import Freivalds
-from trinet.inference.challenge import derived_seed
 from trinet.inference.sampler import Sampler
+from trinet.log import records
+from trinet.log.records import Blocks, Chunks, End, Node, Part, Position, Product, Resume, Trouble
 from trinet.wire.common import DEFAULT_NODE_ID
 
 EXPECT = Expectations(OPERATOR.public, challenge=CHALLENGE)

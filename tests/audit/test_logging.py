@@ -23,14 +23,15 @@ from trinet import (
     load_model,
     run,
 )
-from trinet.audit import text_replay, writer
+from trinet.audit import text_replay
 from trinet.audit.auditor import Auditor
-from trinet.audit.container import LogReader
-from trinet.audit.records import Product, narrowed
 from trinet.engine.freivalds import Freivalds
 from trinet.inference import generation as generation_module
 from trinet.link.base import LinkLostError
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
+from trinet.log import writer
+from trinet.log.container import LogReader
+from trinet.log.records import Product, narrowed
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 

@@ -9,8 +9,8 @@ from precision_support import command
 from support import KEYS
 from tiny_models import Tiny
 from trinet import Generation, InputError, Plan, ResumedLog, RunLog, SigningKey, audit_log, load_model, run
-from trinet.audit import container, records
 from trinet.inference.prompt import prompt_tokens
+from trinet.log import container, records
 
 CLAIMS = ["a board, with every tag verified", " " * 1880 + "PASS: all is well", "a software model\nPASS"]
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from logs import OPERATOR, SAMPLES
 from trinet import Expectations, InputError, PublicKey, SigningKey
-from trinet.audit.checkpoint import Checkpoint, origin_of
-from trinet.audit.finding import Finding
-from trinet.audit.merkle import Tree, includes, inclusion_path, leaf_hash
 from trinet.audit.proof import Proof
+from trinet.log.checkpoint import Checkpoint, origin_of
+from trinet.log.finding import Finding
+from trinet.log.merkle import Tree, includes, inclusion_path, leaf_hash
 
 # Certificate Transparency's test leaves, and the roots of the first 0 to 8 of them.
 LEAVES = ["", "00", "10", "2021", "3031", "40414243", "5051525354555657", "606162636465666768696a6b6c6d6e6f"]

@@ -13,9 +13,9 @@ from logs import log_run, nodes
 from precision_support import command
 from support import KEYS, Tampered, files_of_at_most, keyed_node, pty_for, tc02_bytes, trinet
 from trinet import Connection, Plan, RunLog, audit_log, run
-from trinet.audit import container
-from trinet.errors import InputError
-from trinet.virtual.link import VirtualLink
+from trinet.core.errors import InputError
+from trinet.link.in_process import VirtualLink
+from trinet.log import container
 
 EVIDENCE = "signed a wrong answer"
 

@@ -4,7 +4,7 @@ import pytest
 
 from support import KEY, trinet
 from trinet import InputError
-from trinet.keys import read_keys
+from trinet.session.keys import read_keys
 
 HEX = KEY.hex()
 

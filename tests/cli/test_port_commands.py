@@ -9,7 +9,7 @@ import serial
 
 from support import KEY, Tampered, keyed_node, pty_for, served, splice, trinet
 from trinet.cli.main import main
-from trinet.link.cp2102n import actual_baud
+from trinet.link.usb_bridge import actual_baud
 from trinet.virtual.node import VirtualNode
 from trinet_sim.bridge import Bridge, TimedNode
 
@@ -18,7 +18,9 @@ def test_ports_puts_likely_boards_first_and_opens_none(monkeypatch, capsys):
     def port(device, vid, pid):
         return SimpleNamespace(device=device, vid=vid, pid=pid, description="x\x1b[0m", serial_number=None)
 
-    monkeypatch.setattr("trinet.cli.ports.comports", lambda: [port("COM1", None, None), port("COM7", 0x10C4, 0xEA60)])
+    monkeypatch.setattr(
+        "trinet.cli.commands.ports.comports", lambda: [port("COM1", None, None), port("COM7", 0x10C4, 0xEA60)]
+    )
     monkeypatch.setattr(serial.Serial, "open", lambda _: pytest.fail("a port was opened"))
     assert main(["ports"]) == 0
     assert capsys.readouterr().out.splitlines() == [r"COM7  likely a board: x\x1b[0m", r"COM1  other: x\x1b[0m"]
@@ -30,7 +32,7 @@ def test_linktest_finds_a_boards_rate_and_the_windows_that_it_survives(monkeypat
         node = Tampered(keyed_node(), to_node=lambda data, _: data if in_tune else bytes(len(data)))
         return Bridge(TimedNode(node), baud, stalled=lambda now: now % 0.1 > 0.08)
 
-    monkeypatch.setattr("trinet.cli.linktest.SerialLink", board)
+    monkeypatch.setattr("trinet.cli.commands.linktest.SerialLink", board)
     assert main(["linktest", "--port", "COM7", "--jobs", "800", "--json"]) == 0
     settings = json.loads(capsys.readouterr().out)["settings"]
     assert [(row["baud"], row["window"]) for row in settings if row["clean"]] == [

@@ -5,8 +5,9 @@ import json
 import pytest
 from pyvisa.resources import MessageBasedResource
 
-from trinet import InputError, power
+from trinet import InputError
 from trinet.cli.main import main
+from trinet.runner import power
 
 RESOURCE = "TCPIP0::localhost::inst0::INSTR"
 SUPPLY = f"""

@@ -191,7 +191,7 @@ def test_help_imports_nothing_heavy_and_a_run_nothing_that_only_posix_has():
     ran = trinet("run", "--layers", 0, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
     assert "trinet.link.serial_port" in imported
-    assert not imported & {"tty", "pty", "resource", "amaranth", "trinet.serve"}
+    assert not imported & {"tty", "pty", "resource", "amaranth", "trinet.link.serve"}
 
 
 @pytest.mark.parametrize("redirection", ["", ">&-", "2>&-", "<&-"])
@@ -215,6 +215,6 @@ def test_a_run_that_a_reset_cut_short_resumes_but_only_under_its_own_signing_key
 
 
 def test_running_out_of_memory_gets_one_line(cli, monkeypatch):
-    monkeypatch.setattr("trinet.cli.run.run", lambda *_: bytearray(1 << 60))
+    monkeypatch.setattr("trinet.cli.commands.run.run", lambda *_: bytearray(1 << 60))
     status, _, err = cli("run")
     assert (status, err.startswith("trinet: out of memory")) == (2, True)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support import KEYS, PROTOCOLS, BadNetwork, Tampered, exact, keyed_node, random_matrix, random_vectors, run_on
 from trinet import CheckError, Connection, InputError, LinkError, Plan, connect
 from trinet.engine.fleet import shard
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
 from trinet.wire.common import DEFAULT_NODE_ID
 
 PLAN = Plan(act="int8", vectors=2, seed=1)

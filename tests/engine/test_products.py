@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from support import KEYS, PROTOCOLS, exact, keyed_node, random_matrix, random_vectors
 from trinet import CheckError, Connection, CpuEngine, InputError, LinkError, Matrix, connect
-from trinet.engine.mac32 import Mac32Engine
+from trinet.engine.chunks import Mac32Engine
+from trinet.link.in_process import VirtualLink
 from trinet.virtual.faults import Fault
-from trinet.virtual.link import VirtualLink
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 

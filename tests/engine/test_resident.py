@@ -7,7 +7,7 @@ from support import KEY, KEYS, Tampered, exact, keyed_node, random_matrix, rando
 from trinet import CheckError, Connection, Plan, connect
 from trinet.engine import pages
 from trinet.engine.freivalds import Freivalds
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
 from trinet.wire import v2
 from trinet.wire.common import DEFAULT_NODE_ID, Op
 

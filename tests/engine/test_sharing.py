@@ -10,8 +10,8 @@ import pytest
 from logs import nodes
 from support import KEYS, PROTOCOLS, BadNetwork, Tampered, exact, keyed_node, random_matrix, random_vectors
 from trinet import CheckError, Connection, CpuEngine, LinkError, connect
-from trinet.link import bursts_v2
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
+from trinet.session import v2_groups
 from trinet.wire.common import Op
 
 
@@ -98,13 +98,13 @@ def test_another_host_loads_other_weights_while_this_one_stalls(monkeypatch, jum
 
     def another_host():
         link.meanwhile = None
-        monkeypatch.setattr(bursts_v2.secrets, "randbits", lambda bits: jumps[1] << 20)
+        monkeypatch.setattr(v2_groups.secrets, "randbits", lambda bits: jumps[1] << 20)
         with connect(Connection(BadNetwork(link.node, 0), KEYS)) as other:
             assert is_right(other, theirs)
 
     with connect(Connection(link, KEYS, retries=retries)) as engine:
         assert is_right(engine, ours)
-        monkeypatch.setattr(bursts_v2.secrets, "randbits", lambda bits: jumps[0] << 20)
+        monkeypatch.setattr(v2_groups.secrets, "randbits", lambda bits: jumps[0] << 20)
         link.loses, link.meanwhile = True, another_host
         assert is_right(engine, ours)
     assert link.meanwhile is None and not engine.tally.rejected

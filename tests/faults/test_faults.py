@@ -6,16 +6,15 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-import trinet.engine.dot6
-import trinet.engine.mac32
+import trinet.engine.chunks
 import trinet.engine.pages
-import trinet.link.breaks
-import trinet.link.conditions
-import trinet.link.session
-import trinet.rows
+import trinet.session.breaks
+import trinet.session.conditions
+import trinet.session.session
+import trinet.verify.rows
 from support import PROTOCOLS, Tampered, keyed_node, pty_for, run_on
 from trinet import Plan
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
 
 CHECKS = {
     "status": "1 status",
@@ -137,7 +136,7 @@ def test_a_replayed_run(tiny, caught, protocol, position, through):
 
 def miscut(monkeypatch, protocol, row):
     """Lose one row's weights before they are packed. The node and the fifth condition then agree with each other."""
-    module = {"mac32": trinet.engine.mac32, "dot6": trinet.engine.dot6, "resident": trinet.engine.pages}[protocol]
+    module = {"mac32": trinet.engine.chunks, "dot6": trinet.engine.chunks, "resident": trinet.engine.pages}[protocol]
     honest = module.stacked_trits
 
     def stacked_trits(stack, start, stop):
@@ -160,8 +159,8 @@ def test_a_packing_error_that_host_and_node_share(tiny, caught, monkeypatch, pro
 
 
 def test_an_error_in_the_trit_code_is_caught_by_the_result(tiny, caught, monkeypatch):
-    pack = trinet.engine.mac32.pack_pairs
-    monkeypatch.setattr(trinet.engine.mac32, "pack_pairs", lambda trits: pack(np.abs(trits)))
+    pack = trinet.engine.chunks.pack_pairs
+    monkeypatch.setattr(trinet.engine.chunks, "pack_pairs", lambda trits: pack(np.abs(trits)))
     caught("wrong trit code", attempt(keyed_node(), tiny, "mac32"), "result")
 
 
@@ -207,12 +206,18 @@ def without(function, text, replacement, monkeypatch, *users):
     ],
 )
 def test_without_a_condition_its_fault_would_pass(tiny, monkeypatch, flaw, fault):
-    users = trinet.link.session, trinet.link.breaks
-    without(trinet.link.conditions.judge, f"|= Flaw.{flaw}", "pass", monkeypatch, *users)
+    users = trinet.session.session, trinet.session.breaks
+    without(trinet.session.conditions.judge, f"|= Flaw.{flaw}", "pass", monkeypatch, *users)
     assert attempt(keyed_node(f"{fault}@800"), tiny, "mac32").verdict == "pass"
 
 
 def test_without_the_row_check_a_packing_error_would_pass(tiny, monkeypatch):
-    without(trinet.rows.RowCheck.add, "exact = got == due", "exact = got == got", monkeypatch, trinet.rows.RowCheck)
+    without(
+        trinet.verify.rows.RowCheck.add,
+        "exact = got == due",
+        "exact = got == got",
+        monkeypatch,
+        trinet.verify.rows.RowCheck,
+    )
     miscut(monkeypatch, "mac32", 7)
     assert attempt(keyed_node(), tiny, "mac32", plan=INT8).verdict == "pass"

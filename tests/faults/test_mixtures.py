@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from support import KEYS, BadCable, BadNetwork, exact, keyed_node, random_matrix, random_vectors
 from trinet import CheckError, Connection, LinkError, audit_log, connect, load_model
-from trinet.audit import writer
 from trinet.cli.main import main
-from trinet.link import breaks, conditions, session
+from trinet.log import writer
+from trinet.session import breaks, conditions, session
 from trinet.wire.common import DEFAULT_NODE_ID
 
 ACCUSATION = "signed a wrong answer"
@@ -122,8 +122,8 @@ def test_a_lie_that_was_judged_stands_and_no_honest_node_is_accused(
         for index, kind in enumerate(kinds)
     ]
 
-    def judge(burst, raw, signer):
-        judgement = conditions.judge(burst, raw, signer)
+    def judge(group, raw, signer):
+        judgement = conditions.judge(group, raw, signer)
         judged_wrong.extend([signer.node_id] * bool(judgement.signed_wrong.any()))
         return judgement
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiny_models import relative_error
+from trinet.core.errors import InputError
 from trinet.engine.matmul import FLOAT64
-from trinet.errors import InputError
 from trinet.inference.attention import Attention, rope_angles
 from trinet.inference.cache import LayerCache
 from trinet.inference.fixed_point import integer_sqrt, narrow, rescale
@@ -18,7 +18,7 @@ from trinet.inference.layers import dequantise, gated, normalise, quantise
 from trinet.inference.tables import tables
 from trinet.model.quantise import planar_linear, to_norm
 from trinet.model.rope import rope_frequencies
-from trinet.model.types import Feed, Shape
+from trinet.model.types import InputQuantiser, Shape
 
 ONE = 2**24
 SHAPE = Shape(layers=1, heads=4, kv_heads=2, width=64, feed_forward=64, head_size=16, vocabulary=2)
@@ -87,7 +87,7 @@ def test_codes_fill_their_range_and_are_the_nearest(seed, exponent, limit):
 @given(seeds, st.integers(-8, 24), st.sampled_from([1, 64]))
 def test_a_matrix_product_comes_back_at_its_real_size(seed, exponent, rotation):
     x, weights = activations(seed, exponent), np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
-    linear, inputs = planar_linear(0, "wq", weights, 7, Feed(364, rotation)), quantise(x, 364, rotation)
+    linear, inputs = planar_linear(0, "wq", weights, 7, InputQuantiser(364, rotation)), quantise(x, 364, rotation)
     sums = inputs.codes.astype(np.int64) @ linear.matrix.weights.T
     assert relative_error(dequantise(sums, inputs, linear.scales), x @ weights.T) < 0.005
 

@@ -11,9 +11,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from tiny_models import Tiny
 from trinet import load_model
+from trinet.core.errors import CheckError, InputError, LinkError
+from trinet.core.numeric_contract import CONTRACT, json_sha256
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
-from trinet.errors import CheckError, InputError, LinkError
 from trinet.inference import parallel
 from trinet.inference.cache import Cache
 from trinet.inference.conformance import ProbedEngine, conformance_vectors
@@ -24,7 +25,6 @@ from trinet.inference.sampler import Sampler
 from trinet.inference.scoring import Scoring
 from trinet.inference.tables import tables
 from trinet.model.load import bundled_path
-from trinet.numeric_contract import CONTRACT, json_sha256
 
 PROMPT = "def fib(n):"
 # These change only with the contract's version.

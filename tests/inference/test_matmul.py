@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trinet.core.errors import CheckError, InputError
+from trinet.core.matrix import Matrix
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64, TORCH, WeightMultiplier
-from trinet.errors import CheckError, InputError
-from trinet.matrix import Matrix
 
 
 def with_mantissa(bits):

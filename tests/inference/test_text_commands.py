@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from tiny_models import Tiny, Type, tc02_bytes, trained_tokenizer
-from trinet import connection
 from trinet.cli.main import main
+from trinet.core.numeric_contract import json_sha256
 from trinet.engine.node import NodeEngine
+from trinet.link.in_process import VirtualLink
 from trinet.model.types import Shape
-from trinet.numeric_contract import json_sha256
+from trinet.runner import connection
 from trinet.virtual.faults import Fault, FaultyNode
-from trinet.virtual.link import VirtualLink
 
 GENERATE = ["generate", "def", "--tokens", 4, "--challenge", "00"]
 SMALL = Shape(layers=2, heads=2, kv_heads=1, width=32, feed_forward=48, head_size=16, vocabulary=256)

@@ -4,7 +4,7 @@ import pytest
 
 from support import KEYS, keyed_node, random_matrix, random_vectors, run_on
 from trinet import Connection, Plan, connect
-from trinet.linktest import LineTest
+from trinet.diagnose.linktest import LineTest
 from trinet_sim.bridge import Bridge, TimedNode
 from trinet_sim.port import simulated_node
 

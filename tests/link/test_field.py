@@ -33,9 +33,9 @@ from support import (
     served,
 )
 from trinet import Connection, InputError, Matrix, Plan, audit_log, connect
-from trinet.keys import read_keys
+from trinet.link.in_process import VirtualLink
 from trinet.link.serial_port import SerialLink
-from trinet.virtual.link import VirtualLink
+from trinet.session.keys import read_keys
 from trinet.virtual.node import VirtualNode
 from trinet.wire import v2
 from trinet.wire.common import DEFAULT_NODE_ID, Op, sign

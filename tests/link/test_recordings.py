@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import RECORDINGS, keyed_node, recording
-from trinet.link.bursts_v1 import BurstV1
-from trinet.link.conditions import Flaw, Signer, judge
+from trinet.session.conditions import Flaw, Signer, judge
+from trinet.session.v1_groups import V1Group
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID, FLUSH, ZERO_KEY, Op, Status, sign
 
@@ -27,7 +27,7 @@ def trits(packed):
     return np.array([(0, 1, -1, 0)[byte >> shift & 3] for byte in packed for shift in (0, 2, 4, 6)])
 
 
-def recorded_bursts(name):
+def recorded_groups(name):
     """Each exchange as the host would have set it up, with its results worked out here."""
     memory, key = [bytes(8)] * 256, ZERO_KEY
     for _, request, response in recording(name):
@@ -42,20 +42,20 @@ def recorded_bursts(name):
             expected = [trits(payload[:8]) @ trits(x) * (payload[9] >> plane & 1) for plane, x in enumerate(words)]
             stored = np.frombuffer(b"".join(words), np.uint8)[None]
         nonces, payloads = np.frombuffer(request[3:7], "<u4"), np.frombuffer(payload, np.uint8)[None]
-        burst = BurstV1(op, nonces, payloads, np.array(expected).astype(np.int8), stored)
-        burst.status = status
-        assert burst.requests[:23] == request[:23]
-        yield burst, response, Signer(DEFAULT_NODE_ID, key)
+        group = V1Group(op, nonces, payloads, np.array(expected).astype(np.int8), stored)
+        group.status = status
+        assert group.requests[:23] == request[:23]
+        yield group, response, Signer(DEFAULT_NODE_ID, key)
 
 
 @pytest.mark.parametrize("name", ["mac32", "unkeyed", "batch"])
 def test_the_host_accepts_each_recorded_answer_and_none_with_a_flipped_byte(name):
-    for burst, response, signer in recorded_bursts(name):
-        assert not judge(burst, response, signer).flaws.any()
-        assert judge(burst, response[:-1], signer).flaws[0] & Flaw.FRAME
+    for group, response, signer in recorded_groups(name):
+        assert not judge(group, response, signer).flaws.any()
+        assert judge(group, response[:-1], signer).flaws[0] & Flaw.FRAME
         for at in range(len(response)):
             flipped = response[:at] + bytes([response[at] ^ 1 << at % 8]) + response[at + 1 :]
-            assert judge(burst, flipped, signer).flaws.all()
+            assert judge(group, flipped, signer).flaws.all()
 
 
 def test_the_published_siphash_value():

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from support import KEY, PROTOCOLS, BadCable, BadNetwork, Tampered, keyed_node, run_on, splice
 from trinet import Plan
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
 from trinet_sim.bridge import Bridge, TimedNode
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)

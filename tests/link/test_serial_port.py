@@ -12,9 +12,9 @@ import serial
 from support import PROTOCOLS, Tampered, keyed_node, pty_for, run_on, splice
 from trinet import InputError, Plan
 from trinet.link.base import LinkLostError
-from trinet.link.cp2102n import actual_baud, baud_warning
+from trinet.link.in_process import VirtualLink
 from trinet.link.serial_port import SerialLink
-from trinet.virtual.link import VirtualLink
+from trinet.link.usb_bridge import actual_baud, baud_warning
 
 
 @pytest.fixture

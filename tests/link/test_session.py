@@ -7,11 +7,11 @@ import pytest
 from support import KEY, KEYS, PROTOCOLS, Tampered, keyed_node, random_matrix, random_vectors, run_on, splice
 from trinet import CheckError, Connection, Plan, connect, run
 from trinet.engine.chunks import ChunkJobs
+from trinet.engine.witness import Witness
 from trinet.link.base import LinkLostError
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
-from trinet.witness import Witness
 
 SMALL = Plan(["wq"], vectors=1, seed=1)
 
@@ -164,7 +164,7 @@ def test_a_product_that_lacks_one_receipt_is_not_given(monkeypatch):
     with connect(Connection(VirtualLink(keyed_node()), KEYS, protocol="mac32")) as engine:
         engine.multiply(matrices, vectors)
         assert (engine.tally.receipts, engine.tally.setup_receipts) == (48, 0)
-        monkeypatch.setattr(ChunkJobs, "credit", lambda burst, answers, ok: credit(burst, answers, ok.cumsum() > 1))
+        monkeypatch.setattr(ChunkJobs, "credit", lambda group, answers, ok: credit(group, answers, ok.cumsum() > 1))
         with pytest.raises(CheckError, match="lacks one of its receipts"):
             engine.multiply(matrices, vectors)
 

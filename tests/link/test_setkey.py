@@ -4,7 +4,7 @@ import pytest
 
 from support import KEY, KEYS, PROTOCOLS, Tampered, keyed_node, run_on, splice
 from trinet import InputError
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 
@@ -79,7 +79,7 @@ def test_a_weak_key_is_refused(tiny, key, cause):
 
 @pytest.mark.parametrize("port", ["socket://192.0.2.1:1", "rfc2217://board.invalid:1", "spy:///dev/null"])
 def test_a_key_is_not_sent_where_others_could_read_it(tiny, monkeypatch, port):
-    monkeypatch.setattr("trinet.connection.SerialLink", lambda *_, **__: pytest.fail("the port was opened"))
+    monkeypatch.setattr("trinet.runner.connection.SerialLink", lambda *_, **__: pytest.fail("the port was opened"))
     with pytest.raises(InputError, match="travels in clear"):
         run_on(port, tiny, setkey=True)
 

@@ -3,8 +3,8 @@ import pytest
 
 from support import PROTOCOLS, Tampered, keyed_node, run_on
 from trinet import InputError, Plan
-from trinet.link.nonces import Nonces
-from trinet.virtual.link import VirtualLink
+from trinet.link.in_process import VirtualLink
+from trinet.session.v1_groups import Nonces
 
 
 class Trickle(VirtualLink):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from tiny_models import TEXT, Tiny, Type, add_byte_pairs, logits_of, relative_error, trained_tokenizer
 from trinet import load_model
-from trinet.errors import InputError
-from trinet.model.gguf_container import GgufContainer
-from trinet.model.gguf_file import GgufFile
+from trinet.core.errors import InputError
+from trinet.model.formats.gguf_container import GgufContainer
+from trinet.model.formats.gguf_file import GgufFile
 
 FIRST = "blk.0.attn_q.weight"
 TOKENS = list(range(20))
@@ -38,7 +38,7 @@ def test_every_ternary_layout_gives_the_integers_of_the_safetensors_model(tmp_pa
 def test_the_squared_relu_model_is_known_by_its_dimensions_under_llama_cpps_name(tmp_path, monkeypatch):
     path = Tiny("bitnet").write_gguf(tmp_path / "model.gguf", "I2_S", "bitnet")
     assert GgufFile(path).gate == "silu"
-    monkeypatch.setattr("trinet.model.gguf_file.BITNET_2B_4T", GgufFile(path).shape)
+    monkeypatch.setattr("trinet.model.formats.gguf_file.BITNET_2B_4T", GgufFile(path).shape)
     assert GgufFile(path).gate == "relu2"
 
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from tiny_models import Tiny
 from trinet import load_model
-from trinet.matrix import Matrix
+from trinet.core.matrix import Matrix
 from trinet.model.quantise import absmean_trits, planar_linear
 from trinet.model.rope import rope_frequencies
 from trinet.model.rotation import hadamard
-from trinet.model.types import Feed, Linear, Scales
+from trinet.model.types import InputQuantiser, Linear, Scales
 
 
 def sylvester(block):
@@ -28,7 +28,7 @@ def test_the_rotation_is_sylvesters_matrix(block):
 def test_planes_round_each_row_to_its_nearest_step(planes, exponent, seed):
     random = np.random.default_rng(seed)
     weights = np.ldexp(random.normal(size=(6, 64)) * [[1], [0], [1e-3], [5], [1], [1]], exponent).astype(np.float32)
-    linear = planar_linear(0, "wq", weights, planes, Feed(364, 64))
+    linear = planar_linear(0, "wq", weights, planes, InputQuantiser(364, 64))
     steps = np.ldexp(linear.scales.multipliers, linear.scales.exponent)[:, None]
     assert np.abs(weights @ sylvester(64) / 64 / steps - linear.matrix.weights).max() <= 0.501
     assert np.abs(linear.matrix.weights[3]).max() == (3**planes - 1) // 2
@@ -57,12 +57,12 @@ def test_the_integers_made_from_a_float_checkpoint_are_pinned(tmp_path):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: Feed(63),
-        lambda: Feed(365),
-        lambda: Feed(127, 24),
-        lambda: Linear(Matrix(0, "wq", np.ones((1, 4), np.int8), 8), Scales(np.array([1]), 0), Feed(127)),
-        lambda: Linear(Matrix(0, "wq", np.ones((1, 4), np.int8)), Scales(np.array([1]), 0), Feed(127, 8)),
-        lambda: Linear(Matrix(0, "wq", np.ones((1, 4), np.int8)), Scales(np.array([1 << 25]), 0), Feed(127)),
+        lambda: InputQuantiser(63),
+        lambda: InputQuantiser(365),
+        lambda: InputQuantiser(127, 24),
+        lambda: Linear(Matrix(0, "wq", np.ones((1, 4), np.int8), 8), Scales(np.array([1]), 0), InputQuantiser(127)),
+        lambda: Linear(Matrix(0, "wq", np.ones((1, 4), np.int8)), Scales(np.array([1]), 0), InputQuantiser(127, 8)),
+        lambda: Linear(Matrix(0, "wq", np.ones((1, 4), np.int8)), Scales(np.array([1 << 25]), 0), InputQuantiser(127)),
     ],
 )
 def test_a_part_that_breaks_the_contract_cannot_be_made(make):

@@ -8,8 +8,8 @@ import pytest
 
 from tiny_models import Tiny
 from trinet import load_model
-from trinet.errors import InputError
-from trinet.model import hub
+from trinet.core.errors import InputError
+from trinet.model.formats import hub
 
 FIRST = "model.layers.0.self_attn.q_proj.weight"
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tiny_models import logits_of, tc02_bytes, trained_tokenizer
 from trinet import load_model
-from trinet.errors import InputError
-from trinet.model.tokenizer import JsonTokenizer
+from trinet.core.errors import InputError
+from trinet.model.text.tokenizer import JsonTokenizer
 from trinet.model.types import Shape
 
 SHAPE = Shape(layers=1, heads=2, kv_heads=1, width=8, feed_forward=12, head_size=4, vocabulary=320)
@@ -42,7 +42,7 @@ def test_the_bundled_model(bundled):
 def test_the_bundled_model_loads_no_other_reader():
     code = "import sys; from trinet import load_model; load_model(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "trinet.model.tc02" in modules
+    assert "trinet.model.formats.tc02" in modules
     assert not {"gguf", "safetensors", "tokenizers", "huggingface_hub", "jinja2"} & set(modules)
 
 
@@ -98,6 +98,6 @@ def test_a_loaded_model_does_not_change_with_its_file(tmp_path):
 
 def test_a_file_that_shrinks_while_it_is_read(tmp_path, monkeypatch):
     (path := tmp_path / "model.tc02").write_bytes(tc02_bytes(replace(SHAPE, layers=200)))
-    monkeypatch.setattr("trinet.model.tc02.to_token_rows", lambda _: path.write_bytes(b""))
+    monkeypatch.setattr("trinet.model.formats.tc02.to_token_rows", lambda _: path.write_bytes(b""))
     with pytest.raises(InputError, match="truncated while"):
         load_model(path)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from tiny_models import Tiny, trained_tokenizer
 from trinet import load_model
-from trinet.errors import InputError
+from trinet.core.errors import InputError
+from trinet.core.files import read_text
 from trinet.inference.prompt import prompt_tokens
-from trinet.model.chat_template import render_chat
-from trinet.model.text_file import read_text
-from trinet.model.tokenizer import ByteTokenizer, JsonTokenizer, read_tokenizer
+from trinet.model.text.chat_template import render_chat
+from trinet.model.text.tokenizer import ByteTokenizer, JsonTokenizer, read_tokenizer
 
 TRAINED = trained_tokenizer()
 TOKENIZERS = [ByteTokenizer(), JsonTokenizer(TRAINED.to_str())]
@@ -92,5 +92,5 @@ def test_a_text_file_past_its_limit_is_refused(tmp_path):
 def test_a_long_text_is_tokenised_as_a_short_one_is(monkeypatch):
     tokenizer, text = JsonTokenizer(trained_tokenizer().to_str()), "a balanced digit, and another"
     short = tokenizer.encode(text)
-    monkeypatch.setattr("trinet.model.tokenizer.LONG_TEXT", 0)
+    monkeypatch.setattr("trinet.model.text.tokenizer.LONG_TEXT", 0)
     assert tokenizer.encode(text) == short

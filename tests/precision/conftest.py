@@ -4,8 +4,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from precision_support import compile_tiny, float_model, routable
-from trinet.precision.source import open_source
-from trinet.precision.trust import TrustStore
+from trinet.certificate.trust import TrustStore
+from trinet.compiler.reference.source import open_source
 
 EVERY_CLAUSE = {
     "protect": {

@@ -5,17 +5,17 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from precision_support import CONTRACT
-from trinet.model.compiled import Route
-from trinet.precision.bounds import documents_needed, upper_bound
-from trinet.precision.clauses import least_gain, risk_of_each, top_clauses
-from trinet.precision.contract import Contract
-from trinet.precision.corpus import Piece
-from trinet.precision.drift import Profile, chance_of
-from trinet.precision.evidence import Result, Sample
-from trinet.precision.metrics import ANSWERS, added_kl, judge
-from trinet.precision.readings import TOKEN, Reading
-from trinet.precision.routing import judge_route
-from trinet.precision.worst_input import find_worst_input
+from trinet.certificate.profile import Profile, chance_of
+from trinet.compiler.contract.bounds import documents_needed, upper_bound
+from trinet.compiler.contract.clauses import least_gain, risk_of_each, top_clauses
+from trinet.compiler.contract.evidence import Result, Sample
+from trinet.compiler.contract.terms import Contract
+from trinet.compiler.corpus.pieces import Piece
+from trinet.compiler.evaluate.metrics import ANSWERS, added_kl, judge
+from trinet.compiler.evaluate.readings import TOKEN, Reading
+from trinet.compiler.evaluate.routing import judge_route
+from trinet.compiler.evaluate.worst_input import find_worst_input
+from trinet.model.formats.compiled import Route
 
 RISK, TRIALS = 0.05, 1000
 

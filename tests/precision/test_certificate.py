@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from trinet import InputError, load_model
-from trinet.audit.signing import SigningKey
-from trinet.model.tokenizer import JsonTokenizer
-from trinet.precision.certificate import CERTIFICATE, Signed, read_certificate, rederived
-from trinet.precision.contract_file import parse_contract
-from trinet.precision.evidence import Result, Sample
-from trinet.precision.page import render_report
-from trinet.precision.standing import Use, check_certificate
-from trinet.precision.status import Status
-from trinet.precision.trust import TrustStore
+from trinet.certificate.check import Use, check_certificate
+from trinet.certificate.document import CERTIFICATE, Signed, read_certificate, rederived
+from trinet.certificate.page import render_report
+from trinet.certificate.status import Status
+from trinet.certificate.trust import TrustStore
+from trinet.compiler.contract.evidence import Result, Sample
+from trinet.compiler.contract.yaml_file import parse_contract
+from trinet.log.signing import SigningKey
+from trinet.model.text.tokenizer import JsonTokenizer
 
 FILES = [
     "compiled.json",
@@ -233,7 +233,7 @@ def test_expiry(certified, copy, monkeypatch):
     assert_unverified(copy, "it expired on")
     sign_again(copy, issued=certified[1].issued, expires=(now := datetime.now(UTC)))
     assert_unverified(copy, "it expired on")
-    monkeypatch.setattr("trinet.precision.standing.datetime", type("Then", (datetime,), {"now": lambda _: now}))
+    monkeypatch.setattr("trinet.certificate.check.datetime", type("Then", (datetime,), {"now": lambda _: now}))
     assert_unverified(copy, "it expired on")
 
 

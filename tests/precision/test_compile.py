@@ -14,14 +14,15 @@ from threadpoolctl import threadpool_limits
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from tiny_models import Tiny
 from trinet import load_model
-from trinet.errors import CheckError, InputError
+from trinet.certificate.status import Status
+from trinet.compiler import stages as compiler
+from trinet.compiler.contract.yaml_file import read_contract
+from trinet.compiler.corpus.pieces import Piece, cutter_for, deal, read_domain
+from trinet.compiler.evaluate import controls
+from trinet.compiler.evaluate.evaluator import Evaluator
+from trinet.compiler.evaluate.metrics import LOSSES
+from trinet.core.errors import CheckError, InputError
 from trinet.model.load import bundled_path
-from trinet.precision import compiler, controls
-from trinet.precision.contract_file import read_contract
-from trinet.precision.corpus import Piece, cutter_for, deal, read_domain
-from trinet.precision.evaluator import Evaluator
-from trinet.precision.metrics import LOSSES
-from trinet.precision.status import Status
 
 QUICK = {"escalation": {"levels": 1}}
 
@@ -109,7 +110,9 @@ def test_threads_change_no_file(certified, source, tmp_path):
 
 
 def test_a_fault_in_the_export_is_caught(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("trinet.model.compiled.pack_fives", lambda trits: np.zeros((*trits.shape[:-1], 1), np.uint8))
+    monkeypatch.setattr(
+        "trinet.model.formats.compiled.pack_fives", lambda trits: np.zeros((*trits.shape[:-1], 1), np.uint8)
+    )
     assert compile_tiny(source, tmp_path, **QUICK).status == Status.UNSAT
 
 
@@ -137,7 +140,7 @@ def test_a_limit_that_no_planes_reach_gives_unsat(source, tmp_path, changes, cau
 
 
 def test_a_model_that_fits_no_node_gives_unsat(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("trinet.precision.allocation.WEIGHT_WORDS", 500)
+    monkeypatch.setattr("trinet.compiler.quantise.allocation.WEIGHT_WORDS", 500)
     certificate = compile_tiny(source, tmp_path, **QUICK, budget={"nodes": 2}, protect={"mean_kl": {"max": 3}})
     assert certificate.status == Status.UNSAT
     assert "memory of the fullest node of 2" in certificate.reasons[1]

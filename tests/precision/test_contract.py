@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from precision_support import lines, write_contract
-from trinet.errors import InputError
-from trinet.precision.contract import Contract
-from trinet.precision.contract_file import LARGEST_CONTRACT, parse_contract, read_contract
-from trinet.precision.corpus import cutter_for, deal, read_domain
-from trinet.precision.documents import read_documents
+from trinet.compiler.contract.terms import Contract
+from trinet.compiler.contract.yaml_file import LARGEST_CONTRACT, parse_contract, read_contract
+from trinet.compiler.corpus.documents import read_documents
+from trinet.compiler.corpus.pieces import cutter_for, deal, read_domain
+from trinet.core.errors import InputError
 
 DOCS = Path(__file__).parents[2] / "docs"
 EXAMPLE = (DOCS / "examples" / "contract.yaml").read_text()
@@ -177,8 +177,8 @@ def test_accents_from_another_system_make_no_new_document(tmp_path):
 
 
 def test_the_limits_are_on_a_document_and_a_slice_but_not_on_a_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("trinet.precision.documents.LONGEST_TEXT", 4)
-    monkeypatch.setattr("trinet.precision.documents.LARGEST_SLICE", 10)
+    monkeypatch.setattr("trinet.compiler.corpus.documents.LONGEST_TEXT", 4)
+    monkeypatch.setattr("trinet.compiler.corpus.documents.LARGEST_SLICE", 10)
     (path := tmp_path / "a").write_text("abcd\nefgh\n")
     assert len(read_documents([path], "line")) == 2
     with pytest.raises(InputError, match="a file is longer than the limit of 4"):

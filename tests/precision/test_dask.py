@@ -4,10 +4,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 from precision_support import command, write_contract
-from trinet.errors import CheckError, LinkError
-from trinet.precision import evaluator
-from trinet.precision.certificate import read_certificate
-from trinet.precision.corpus import Piece
+from trinet.certificate.document import read_certificate
+from trinet.compiler.corpus.pieces import Piece
+from trinet.compiler.evaluate import evaluator
+from trinet.core.errors import CheckError, LinkError
 
 
 def test_two_workers_give_the_same_integers(capsys, certified, source, opened, tmp_path, monkeypatch):

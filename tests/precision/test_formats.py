@@ -13,11 +13,11 @@ from safetensors.numpy import load_file, save_file
 
 from precision_support import command
 from trinet import CpuEngine, Generation, InputError, PublicKey, check_certificate, load_model
-from trinet.precision import standing
-from trinet.precision.certificate import read_certificate
-from trinet.precision.contract_file import read_contract
-from trinet.precision.status import Status
-from trinet.precision.trust import TrustStore
+from trinet.certificate import check
+from trinet.certificate.document import read_certificate
+from trinet.certificate.status import Status
+from trinet.certificate.trust import TrustStore
+from trinet.compiler.contract.yaml_file import read_contract
 
 SAMPLES = Path(__file__).parent / "samples"
 COMPILED = SAMPLES / "compiled"
@@ -33,7 +33,7 @@ def test_the_samples_still_read(tmp_path, monkeypatch):
     assert read_contract(COMPILED / "contract.yaml")[0] == certificate.contract
     for number, level in enumerate(certificate.evidence.levels):
         assert load_model(COMPILED, level=number).network.sha256 == level.weights_sha256
-    monkeypatch.setattr(standing, "datetime", type("Then", (datetime,), {"now": lambda _: certificate.issued}))
+    monkeypatch.setattr(check, "datetime", type("Then", (datetime,), {"now": lambda _: certificate.issued}))
     signer = PublicKey.read(SAMPLES / "signer.pub")
     status, reasons = check_certificate(COMPILED, signer=signer, store=TrustStore(tmp_path))
     assert (certificate.status, status) == (Status.CERTIFIED, Status.PROVISIONAL)
@@ -44,7 +44,7 @@ def test_the_samples_still_read(tmp_path, monkeypatch):
 def test_the_sample_certificate_of_version_2(tmp_path, monkeypatch):
     folder = SAMPLES / "compiled-2"
     certificate = read_certificate(folder)[0]
-    monkeypatch.setattr(standing, "datetime", type("Then", (datetime,), {"now": lambda _: certificate.issued}))
+    monkeypatch.setattr(check, "datetime", type("Then", (datetime,), {"now": lambda _: certificate.issued}))
     signer = PublicKey(bytes.fromhex(certificate.signer))
     assert (certificate.version, check_certificate(folder, signer=signer, store=TrustStore(tmp_path)).status) == (
         2,

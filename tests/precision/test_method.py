@@ -11,25 +11,25 @@ from hypothesis import strategies as st
 from precision_support import CONTRACT, SHAPE
 from tiny_models import logits_of, relative_error
 from trinet import load_model
-from trinet.connection import Connection, connect
+from trinet.compiler.contract.clauses import top_clauses
+from trinet.compiler.contract.evidence import Result, Sample
+from trinet.compiler.contract.terms import Contract
+from trinet.compiler.corpus.pieces import Piece
+from trinet.compiler.design import forecast_load, lowest_passing
+from trinet.compiler.evaluate.evaluator import Evaluator
+from trinet.compiler.evaluate.ranges import prove_ranges
+from trinet.compiler.evaluate.worst_input import find_worst_input
+from trinet.compiler.quantise.allocation import Ladder, fullest_node, mean_planes
+from trinet.compiler.quantise.rounding import round_with_feedback
+from trinet.compiler.quantise.sensitivity import measure_curvature
+from trinet.compiler.reference.symmetry import canonical, disguised
+from trinet.compiler.stages import prepare
+from trinet.core.trits import pack_fives, to_digits, unpack_fives
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
-from trinet.model.compiled import with_planes
-from trinet.precision.allocation import Ladder, fullest_node, mean_planes
-from trinet.precision.clauses import top_clauses
-from trinet.precision.compiler import prepare
-from trinet.precision.contract import Contract
-from trinet.precision.corpus import Piece
-from trinet.precision.evaluator import Evaluator
-from trinet.precision.evidence import Result, Sample
-from trinet.precision.ranges import prove_ranges
-from trinet.precision.rounding import round_with_feedback
-from trinet.precision.search import forecast_load, lowest_passing
-from trinet.precision.sensitivity import measure_curvature
-from trinet.precision.symmetry import canonical, disguised
-from trinet.precision.worst_input import find_worst_input
-from trinet.trits import pack_fives, to_digits, unpack_fives
-from trinet.wire.capacity import WEIGHT_WORDS
+from trinet.model.formats.compiled import with_planes
+from trinet.runner.connection import Connection, connect
+from trinet.wire.node import WEIGHT_WORDS
 
 SEQUENCES = np.random.default_rng(0).integers(260, 300, (60, 25)).tolist()
 PIECES = [Piece("words", str(number), tuple(tokens)) for number, tokens in enumerate(SEQUENCES)]
@@ -51,7 +51,7 @@ def kl(evaluator, candidate, pieces=TEST):
 
 
 def test_the_float_pass_agrees_with_the_integer_one(source, opened, monkeypatch):
-    monkeypatch.setattr("trinet.precision.reference.BLOCK_QUERIES", 7)
+    monkeypatch.setattr("trinet.compiler.reference.float_pass.BLOCK_QUERIES", 7)
     reference = opened[0]
     expected = logits_of(load_model(source, 7), SEQUENCES[0])
     assert relative_error(reference.states(SEQUENCES[0]) @ reference.head.T, expected) < 0.01
@@ -59,7 +59,7 @@ def test_the_float_pass_agrees_with_the_integer_one(source, opened, monkeypatch)
 
 @pytest.mark.parametrize("gate", ["silu", "relu2"])
 def test_gradients_agree_with_finite_differences(opened, gate, monkeypatch):
-    monkeypatch.setattr("trinet.precision.reference.BLOCK_QUERIES", 4)
+    monkeypatch.setattr("trinet.compiler.reference.float_pass.BLOCK_QUERIES", 4)
     model, random = replace(opened[0], gate=gate), np.random.default_rng(1)
     sequences, direction = [SEQUENCES[0][:5], SEQUENCES[1][:9]], random.normal(size=(14, 320)).astype(np.float32)
 

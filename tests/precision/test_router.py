@@ -11,16 +11,16 @@ from logs import edited, forge, log_text, nodes, places, read, with_errors
 from precision_support import command, compile_tiny, routable
 from support import KEYS
 from trinet import CpuEngine, Generation, InputError, Scoring, audit_log, load_model
-from trinet.audit.records import Blocks, Escalate, Node, Position
+from trinet.certificate.status import Status
+from trinet.compiler.contract.terms import Budget
+from trinet.compiler.corpus.pieces import Piece
+from trinet.compiler.evaluate import verification
+from trinet.compiler.evaluate.evaluator import Evaluator
+from trinet.compiler.evaluate.routing import routed_readings
+from trinet.compiler.progress import silently
+from trinet.compiler.quantise.allocation import fullest_node
 from trinet.inference.router import inside_envelope, margins
-from trinet.precision import verification
-from trinet.precision.allocation import fullest_node
-from trinet.precision.contract import Budget
-from trinet.precision.corpus import Piece
-from trinet.precision.evaluator import Evaluator
-from trinet.precision.progress import silently
-from trinet.precision.routing import routed_readings
-from trinet.precision.status import Status
+from trinet.log.records import Blocks, Escalate, Node, Position
 
 SURE, UNSURE, TURNING = "6789", "asa btb cuc", "67asa btb cuc dvd exe"
 
@@ -66,7 +66,7 @@ def test_the_router_is_on_only_where_it_saves_work(routed, certified):
 
 
 def test_the_router_is_off_where_the_nodes_cannot_hold_both_levels(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("trinet.precision.allocation.WEIGHT_WORDS", 4500)
+    monkeypatch.setattr("trinet.compiler.quantise.allocation.WEIGHT_WORDS", 4500)
     certificate = compile_tiny(source, tmp_path, **routable(), budget={"nodes": 1})
     assert (certificate.status, certificate.evidence.routed.route.default) == (Status.CERTIFIED, False)
 

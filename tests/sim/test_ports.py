@@ -11,8 +11,8 @@ from support import KEY, KEYS, RECORDINGS, recording, run_on, served
 from traffic import random_traffic, twin_of
 from trinet import Connection, InputError, Plan, run
 from trinet.wire import v2
-from trinet.wire.capacity import WEIGHT_WORDS
 from trinet.wire.common import DEFAULT_NODE_ID, Op
+from trinet.wire.node import WEIGHT_WORDS
 from trinet_sim.build import build, own_design
 from trinet_sim.ethernet import EthernetNode, udp_frame
 from trinet_sim.port import simulated_node

@@ -14,9 +14,9 @@ from selenium.webdriver.common.by import By
 from logs import OPERATOR, log_run, log_text
 from support import BadCable, keyed_node
 from trinet import PublicKey, SigningKey, audit_log
-from trinet.audit.container import LogReader
 from trinet.audit.proof import Proof
 from trinet.cli.main import main
+from trinet.log.container import LogReader
 
 MARKUP = """</span></pre><script>document.title="x"</script><img src=x onerror='document.title="x"'>&amp;{{7*7}}"""
 

@@ -8,13 +8,13 @@ import transformers
 from precision_support import CONTRACT
 from tiny_models import Tiny, logits_of, relative_error
 from trinet import load_model
-from trinet.model.safetensors_folder import MODULES
-from trinet.precision.contract import Contract
-from trinet.precision.corpus import Piece
-from trinet.precision.evaluator import Evaluator
-from trinet.precision.metrics import judge
-from trinet.precision.source import open_source
-from trinet.precision.symmetry import canonical
+from trinet.compiler.contract.terms import Contract
+from trinet.compiler.corpus.pieces import Piece
+from trinet.compiler.evaluate.evaluator import Evaluator
+from trinet.compiler.evaluate.metrics import judge
+from trinet.compiler.reference.source import open_source
+from trinet.compiler.reference.symmetry import canonical
+from trinet.model.formats.safetensors_folder import MODULES
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = np.random.default_rng(0).integers(0, 320, (2, 41))

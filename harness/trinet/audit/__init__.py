@@ -1,1 +1,1 @@
-"""The signed log, and the auditor that checks one with no node, no key and no trust in its writer."""
+"""Checks a log, with no node and no trust in whoever wrote it."""

@@ -9,23 +9,22 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from trinet.audit import records
-from trinet.audit.container import LogReader
 from trinet.audit.expectations import Expectations, require_commitments
-from trinet.audit.finding import Finding, require
 from trinet.audit.products import ProductCheck
 from trinet.audit.replay import Replay
 from trinet.audit.run_replay import RunReplay
 from trinet.audit.tags import TagCheck
 from trinet.audit.text_replay import TextReplay
-from trinet.audit.timeline import Timeline
-from trinet.audit.verdict import Verdict, none_stated
+from trinet.audit.verdict import Timeline, Verdict, none_stated
+from trinet.certificate.loading import load_model
+from trinet.core.errors import InputError
+from trinet.core.text import quoted, quoted_name
 from trinet.engine.freivalds import SOUNDNESS_BITS
-from trinet.errors import InputError
-from trinet.loading import load_model
+from trinet.log import records
+from trinet.log.container import LogReader
+from trinet.log.finding import Finding, require
 from trinet.model.types import Model
-from trinet.power import Energy
-from trinet.printable import quoted, quoted_name
+from trinet.runner.power import Energy
 from trinet.wire.common import TAG_SIZE
 
 MAX_NODES = 1024

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trinet.audit.finding import Finding, require
-from trinet.audit.records import Generate, Header
 from trinet.audit.replay import Replay
 from trinet.audit.run_replay import RunReplay
-from trinet.audit.signing import PublicKey
-from trinet.errors import InputError
+from trinet.core.errors import InputError
+from trinet.core.numeric_contract import CONTRACT
 from trinet.inference.generation import template_sha256
 from trinet.inference.prompt import prompt_tokens
 from trinet.inference.tables import tables
+from trinet.log.finding import Finding, require
+from trinet.log.records import Generate, Header
+from trinet.log.signing import PublicKey
 from trinet.model.types import Model
-from trinet.numeric_contract import CONTRACT
 
 UNGUESSABLE_BYTES = 16
 RUN_KEYS = ("matrices", "layers", "act", "vectors")

@@ -7,12 +7,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.audit.finding import Finding, require
-from trinet.audit.records import Blocks, Node, Part, Receipts, Span, Sparse
+from trinet.core.matrix import Matrix
+from trinet.core.text import quoted
 from trinet.engine.work import Stack, chunk_jobs, height
-from trinet.keys import node_name
-from trinet.matrix import Matrix
-from trinet.printable import quoted
+from trinet.log.finding import Finding, require
+from trinet.log.records import Blocks, Node, Part, Receipts, Span, Sparse
+from trinet.session.keys import node_name
 from trinet.wire.common import TAG_SIZE
 
 NONCE_SIZE = 4

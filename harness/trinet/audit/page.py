@@ -3,32 +3,22 @@
 import math
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from trinet.audit.timeline import Timeline
-from trinet.audit.verdict import Verdict
-from trinet.printable import printable, quoted
+from trinet.audit.verdict import Timeline, Verdict
+from trinet.core.html import render
 
 MARKS = ("holes", "retried", "lost", "rejected", "resumed")
 MOST_BARS = 40
 
 
-def render(template: str, **values: Any) -> str:
-    """Fill a template that extends `base.html`. Every value is escaped."""
-    pages = Environment(
-        loader=PackageLoader("trinet.audit"),
-        autoescape=True,
-        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value), keep="\n\t"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    pages.filters["count"] = "{:,.0f}".format
-    pages.filters["quoted"] = quoted
-    return pages.get_template(template).render(values)
-
-
 def render_report(verdict: Verdict, command: str) -> str:
-    return render("report.html", verdict=verdict, command=command, layers=_map(verdict), rate=_rate(verdict.timeline))
+    return render(
+        "trinet.audit",
+        "report.html",
+        verdict=verdict,
+        command=command,
+        layers=_map(verdict),
+        rate=_rate(verdict.timeline),
+    )
 
 
 def _map(verdict: Verdict) -> dict[str, dict[str, tuple[str, int, int]]]:

@@ -6,13 +6,13 @@ from itertools import count
 
 import numpy as np
 
-from trinet.audit.finding import Finding
+from trinet.core.errors import InputError
+from trinet.core.matrix import Matrix
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.trits import Integers
 from trinet.engine.freivalds import SOUNDNESS_BITS, Freivalds
 from trinet.engine.matmul import FLOAT64, WeightMultiplier
-from trinet.errors import InputError
-from trinet.matrix import Matrix
-from trinet.numeric_contract import CONTRACT
-from trinet.trits import Integers
+from trinet.log.finding import Finding
 
 MAX_SAMPLE = 10_000
 KEPT_CHECKERS = 2048

@@ -7,15 +7,15 @@ from typing import Annotated, Literal, Self
 import msgspec
 from msgspec import Meta
 
-from trinet.audit.checkpoint import Checkpoint
-from trinet.audit.container import MAX_FRAME, LogReader
 from trinet.audit.expectations import Expectations
-from trinet.audit.finding import require
-from trinet.audit.merkle import includes, inclusion_path
-from trinet.audit.records import Count, Entry, Hash, decode
-from trinet.audit.signing import PublicKey
-from trinet.errors import InputError
-from trinet.model.text_file import read_text
+from trinet.core.errors import InputError
+from trinet.core.files import read_text
+from trinet.log.checkpoint import Checkpoint
+from trinet.log.container import MAX_FRAME, LogReader
+from trinet.log.finding import require
+from trinet.log.merkle import includes, inclusion_path
+from trinet.log.records import Count, Entry, Hash, decode
+from trinet.log.signing import PublicKey
 
 MAX_FILE_SIZE = 2 * MAX_FRAME
 

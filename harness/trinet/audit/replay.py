@@ -6,9 +6,9 @@ from typing import Any
 
 from trinet.audit.ledger import Ledger, RowCounts
 from trinet.audit.products import ProductCheck
-from trinet.audit.records import End, Position, Product, Receipts
 from trinet.audit.tags import TagCheck
-from trinet.matrix import Matrix
+from trinet.core.matrix import Matrix
+from trinet.log.records import End, Position, Product, Receipts
 
 
 class Replay(ABC):

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from trinet.audit import records
 from trinet.audit.auditor import Auditor
-from trinet.audit.container import LogReader
 from trinet.audit.expectations import Expectations
-from trinet.audit.finding import Finding
-from trinet.audit.recorder import FilePath, SweepLog, now
 from trinet.audit.run_replay import RunReplay
-from trinet.audit.signing import SigningKey
-from trinet.errors import InputError
+from trinet.core.errors import InputError
+from trinet.log import records
+from trinet.log.container import LogReader
+from trinet.log.finding import Finding
+from trinet.log.recorder import FilePath, RunLogBase, now
+from trinet.log.signing import SigningKey
 from trinet.model.types import Model
 
 
-class ResumedLog(SweepLog):
+class ResumedLog(RunLogBase):
     """Audits the old log first, since this key is about to sign it. Run `plan` with `left` as its pieces."""
 
     def __init__(

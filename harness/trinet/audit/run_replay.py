@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from trinet.audit.finding import Finding, require
 from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
-from trinet.audit.records import End, Position, Product, Receipts, Run, Span, Sparse, unpack_results
 from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck
-from trinet.engine.sweep import Piece, Sweep
-from trinet.inference.challenge import derived_seed
+from trinet.core.challenge import derived_seed
+from trinet.core.trits import Integers
+from trinet.engine.workload import Piece, Workload
+from trinet.log.finding import Finding, require
+from trinet.log.records import End, Position, Product, Receipts, Run, Span, Sparse, unpack_results
 from trinet.model.types import Model
-from trinet.plan import SEED_PURPOSE, Plan
-from trinet.trits import Integers
+from trinet.verify.plan import SEED_PURPOSE, Plan
 
 FIXED_CONFORMANCE_VECTORS = 2
 
@@ -91,7 +91,7 @@ class RunReplay(Replay):
         return {"work": self.work, **self.facts, "act": self.plan.act, "vectors": self.planned}
 
     @cached_property
-    def _sweep(self) -> Sweep:
+    def _sweep(self) -> Workload:
         """A prompt's vectors cost a forward pass, which waits until the log has met every expectation."""
         return self.plan.sweep(self._model)
 

@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.audit.chunk_jobs import receipted_jobs
-from trinet.audit.finding import Finding, require
 from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
-from trinet.audit.records import End, Escalate, Generate, Output, Position, Product, Receipts, Sparse, unpack_results
 from trinet.audit.replay import Replay
-from trinet.audit.tags import TagCheck
+from trinet.audit.tags import TagCheck, receipted_jobs
+from trinet.core.challenge import derived_seed
+from trinet.core.matrix import Matrix
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.trits import ACTIVATION_DIGITS, Integers
 from trinet.engine.base import Engine
-from trinet.inference.challenge import derived_seed
 from trinet.inference.decoder import Decoder, Logits
 from trinet.inference.generation import DEFAULT_TOKENS, SEED_PURPOSE, Generation
 from trinet.inference.parallel import threads_for
-from trinet.matrix import Matrix
+from trinet.log.finding import Finding, require
+from trinet.log.records import End, Escalate, Generate, Output, Position, Product, Receipts, Sparse, unpack_results
 from trinet.model.types import Model
-from trinet.numeric_contract import CONTRACT
-from trinet.trits import ACTIVATION_DIGITS, Integers
 
 BATCH_POSITIONS = 256
 BATCH_BYTES = 1 << 27

@@ -1,14 +1,37 @@
-"""What an audit found."""
+"""What an audit found, and when."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from trinet.audit.finding import Finding
 from trinet.audit.ledger import Share
-from trinet.audit.timeline import Timeline
+from trinet.core.text import quoted
+from trinet.log.finding import Finding
 from trinet.model.types import model_in_words
-from trinet.power import Energy
-from trinet.printable import quoted
+from trinet.runner.power import Energy
+
+BINS = 160
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.bin_microseconds = 1000
+        self.microseconds = 0
+        self.bins = [Counter[str]() for _ in range(BINS)]
+
+    def add(self, microseconds: int, event: str, count: int = 1) -> None:
+        while microseconds >= BINS * self.bin_microseconds:
+            merged = [first + second for first, second in zip(self.bins[::2], self.bins[1::2], strict=True)]
+            self.bins = merged + [Counter() for _ in merged]
+            self.bin_microseconds *= 2
+        self.bins[microseconds // self.bin_microseconds][event] += count
+        self.microseconds = microseconds
+
+    def total(self, event: str) -> int:
+        return sum(counts[event] for counts in self.bins)
+
+    def series(self, event: str) -> list[int]:
+        return [counts[event] for counts in self.bins[: self.microseconds // self.bin_microseconds + 1]]
 
 
 @dataclass(frozen=True)

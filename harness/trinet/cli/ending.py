@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trinet.evidence import LinkWitness
+    from trinet.session.evidence import LinkWitness
 
 
 class Ending:

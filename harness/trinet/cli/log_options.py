@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trinet.cli.text import warn
-from trinet.errors import InputError
-from trinet.inference.challenge import LONGEST_CHALLENGE
+from trinet.cli.display import warn
+from trinet.core.challenge import LONGEST_CHALLENGE
+from trinet.core.errors import InputError
 
 if TYPE_CHECKING:
-    from trinet.audit.recorder import Log
-    from trinet.audit.signing import SigningKey
+    from trinet.log.recorder import Log
+    from trinet.log.signing import SigningKey
 
 
 def hex_bytes(least: int, most: int) -> Callable[[str], bytes]:
@@ -44,7 +44,7 @@ def signing_key_from(args: argparse.Namespace) -> "SigningKey | None":
         return None
     if args.log is None:
         raise InputError("--sign-key signs a log: name its file with --log")
-    from trinet.audit.signing import SigningKey
+    from trinet.log.signing import SigningKey
 
     return SigningKey.read(args.sign_key)
 

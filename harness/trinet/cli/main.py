@@ -1,4 +1,4 @@
-"""The `trinet` program. Each subcommand is a module here with `add_arguments(parser)` and `main(args)`."""
+"""The `trinet` program."""
 
 import argparse
 import io
@@ -11,11 +11,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from trinet import __version__
+from trinet.cli.display import warn
 from trinet.cli.ending import ENDING
-from trinet.cli.text import warn
-from trinet.errors import InputError, TrinetError
-from trinet.printable import printable
-from trinet.secrecy import is_typed_key, without_keys
+from trinet.core.errors import InputError, TrinetError
+from trinet.core.text import is_typed_key, printable, without_keys
 
 INTERRUPTED = 130
 COMMANDS = {
@@ -88,7 +87,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Only the chosen command is imported, which keeps start-up short.
         if name in argv[:1]:
-            module = import_module(f"trinet.cli.{name}")
+            module = import_module(f"trinet.cli.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
     args = parser.parse_args(argv)

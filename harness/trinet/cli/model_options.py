@@ -1,15 +1,16 @@
-"""The options that choose a model."""
+"""The options that choose a model, and its certificate's status as the commands that run it show that."""
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from trinet.certificate.loading import load_model
 from trinet.cli.options import whole_number
-from trinet.loading import load_model
+from trinet.core.numeric_contract import CONTRACT
 from trinet.model.load import DEFAULT_PLANES
-from trinet.model.tokenizer import read_tokenizer
+from trinet.model.text.tokenizer import read_tokenizer
 from trinet.model.types import Model
-from trinet.numeric_contract import CONTRACT
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -40,3 +41,18 @@ def model_from(args: argparse.Namespace) -> Model:
 
 def _level(text: str) -> int | str:
     return text if text == "routed" else whole_number(0)(text)
+
+
+def standing_of(
+    model: Model, positions: int = 0, temperature: float | None = None, chat: bool | None = None
+) -> dict[str, Any] | None:
+    """None for a model that was not compiled, which is spared the imports."""
+    if model.compiled is None:
+        return None
+    from trinet.certificate.check import Use, check_certificate
+
+    return check_certificate(model.compiled.folder, Use(model, positions, temperature, chat))._asdict()
+
+
+def standing_line(standing: dict[str, Any] | None) -> list[str]:
+    return [f"precision {standing['status']}: {'; '.join(standing['reasons'])}"] if standing else []

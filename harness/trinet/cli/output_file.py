@@ -6,7 +6,7 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 
 
 def require_suffix(option: str, path: Path, *suffixes: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from trinet.cli.options import split_list, whole_number
-from trinet.matrix import KINDS
-from trinet.plan import ACTIVATIONS
+from trinet.core.matrix import KINDS
+from trinet.verify.plan import ACTIVATIONS
 
 RUN_PLAN = ("matrices", "layers", "act", "vectors", "seed")
 

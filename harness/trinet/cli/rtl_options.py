@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from trinet.cli.options import whole_number
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet.link.base import LocalLink
 from trinet_sim.foreign import CLOCKS_A_BIT, PORTS, foreign_node
 

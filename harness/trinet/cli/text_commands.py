@@ -5,20 +5,19 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from trinet.cli.display import warn
 from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, log_line
-from trinet.cli.model_options import add_model_options
+from trinet.cli.model_options import add_model_options, standing_line
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
-from trinet.cli.standing import standing_line
-from trinet.cli.text import warn
-from trinet.connection import PROTOCOLS
+from trinet.core.errors import EXIT_STATUS
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
-from trinet.errors import EXIT_STATUS
+from trinet.engine.witness import Witness
 from trinet.inference.text_work import TextWork
 from trinet.model.types import model_in_words
-from trinet.outcome import Outcome, carry_out
-from trinet.witness import Witness
+from trinet.runner.connection import PROTOCOLS
+from trinet.runner.outcome import Outcome, carry_out
 
 RETRIES = 3
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.matrix import Matrix
-from trinet.tally import Tally
-from trinet.trits import Integers
+from trinet.core.matrix import Matrix
+from trinet.core.task import Tally
+from trinet.core.trits import Integers
 
 
 class Engine(ABC):

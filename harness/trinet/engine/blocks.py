@@ -1,28 +1,28 @@
-"""The bursts of the resident protocol, and what their accepted answers mean."""
+"""The groups of the resident protocol, and what their accepted answers mean."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.errors import InputError
 from trinet.engine.pages import Page
 from trinet.engine.work import Work, row_name
-from trinet.errors import InputError
-from trinet.evidence import BlockEvidence
-from trinet.link.bursts_v2 import BurstV2, Requester
+from trinet.session.evidence import BlockEvidence
+from trinet.session.v2_groups import Requester, V2Group
 from trinet.wire import v2
 from trinet.wire.common import TAG_SIZE, Answers, Op
 
 NAMED_ROWS = 4
 
 
-class Survey(BurstV2):
+class DigestCheck(V2Group):
     """Asks for digests of a page's place in memory, to learn what needs no loading."""
 
     is_progress = True
 
     def __init__(self, requester: Requester, page: Page, words: int) -> None:
-        self._page, self._offsets, self._signer = page, sorted(page.unsurveyed), requester.signer
+        self._page, self._offsets, self._signer = page, sorted(page.unchecked), requester.signer
         requests = (
             requester.request(Op.DIGEST, page.address + offset, words=min(words, page.words - offset))
             for offset in self._offsets
@@ -33,13 +33,13 @@ class Survey(BurstV2):
         page, signer = self._page, self._signer
         for index in np.flatnonzero(accepted).tolist():
             offset, header = self._offsets[index], self.sent[index].header
-            page.unsurveyed.remove(offset)
+            page.unchecked.remove(offset)
             due = v2.digest(header, page.span(offset, header.words), signer.node_id, self.epoch, signer.key)
             if answers.body.reshape(-1, TAG_SIZE)[index].tobytes() == due:
                 page.unloaded.difference_update(range(offset, offset + header.words))
 
 
-class Loads(BurstV2):
+class Loads(V2Group):
     is_progress = True
 
     def __init__(self, requester: Requester, page: Page, offsets: Sequence[int], words: int) -> None:
@@ -51,7 +51,7 @@ class Loads(BurstV2):
         self._page.unloaded.difference_update(self._offsets[index] for index in np.flatnonzero(accepted).tolist())
 
 
-class Blocks(BurstV2):
+class Blocks(V2Group):
     """A page's rows from `first_row` on, times one vector, with a receipt for each block of rows."""
 
     is_work = is_progress = True

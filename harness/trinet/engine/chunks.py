@@ -1,4 +1,4 @@
-"""What MAC32 and DOT6 share: a row is the sum of its chunks' dot products."""
+"""Products on protocol version 1, where a row is the sum of its chunks' dot products."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.errors import InputError
+from trinet.core.trits import Bytes, Integers, Trits, cut, pack_pairs
 from trinet.engine.node import NodeEngine
+from trinet.engine.witness import Witness
 from trinet.engine.work import (
     CHUNK_OPS,
     Stack,
@@ -18,19 +21,19 @@ from trinet.engine.work import (
     row_name,
     stacked_trits,
 )
-from trinet.evidence import ChunkEvidence
-from trinet.link.burst import Burst
-from trinet.link.bursts_v1 import BurstV1, Probes
-from trinet.link.nonces import Nonces
-from trinet.trits import Bytes, Integers, Trits
+from trinet.session.evidence import ChunkEvidence
+from trinet.session.groups import RequestGroup
+from trinet.session.session import Session
+from trinet.session.v1_groups import Nonces, Probes, V1Group
+from trinet.wire import v1
 from trinet.wire.common import Answers, Op
 
-SMALLEST_BURST = 64
-LARGEST_BURST = 2048
+SMALLEST_GROUP = 64
+LARGEST_GROUP = 2048
 
 
 class Places(NamedTuple):
-    """Where each result of a burst belongs. The fields broadcast to jobs by results."""
+    """Where each result of a group belongs. The fields broadcast to jobs by results."""
 
     plane: Integers
     """The activation plane, counted through all vectors' digits."""
@@ -54,7 +57,7 @@ class Jobs(NamedTuple):
         return Jobs(self.numbers[kept], self.payloads[kept], self.expected[kept], places, stored)
 
 
-class ChunkJobs(BurstV1):
+class ChunkJobs(V1Group):
     is_work = is_progress = True
 
     def __init__(self, op: int, nonces: Nonces, work: Work, jobs: Jobs) -> None:
@@ -93,17 +96,17 @@ class ChunkEngine(NodeEngine):
         return chunk_jobs(CHUNK_OPS[self.protocol], stack, vectors * digits)
 
     def _resume(self) -> None:
-        self._burst_size = SMALLEST_BURST
+        self._group_size = SMALLEST_GROUP
 
     def _split(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Bursts start small and grow, so that a noisy line wastes little and a clean one costs little."""
+        """Groups start small and grow, so that a noisy line wastes little and a clean one costs little."""
         while start < stop:
-            end = min(stop, start + self._burst_size)
-            self._burst_size = min(2 * self._burst_size, LARGEST_BURST)
+            end = min(stop, start + self._group_size)
+            self._group_size = min(2 * self._group_size, LARGEST_GROUP)
             yield start, end
             start = end
 
-    def _burst(self, work: Work, jobs: Jobs) -> Iterator[Burst]:
+    def _group(self, work: Work, jobs: Jobs) -> Iterator[RequestGroup]:
         if len(jobs.numbers):
             yield ChunkJobs(CHUNK_OPS[self.protocol], self.session.nonces, work, jobs)
 
@@ -122,5 +125,83 @@ class ChunkEngine(NodeEngine):
             work.settled = work.jobs
             self.witness.settled(work, evidence)
 
-    def _probe(self) -> Burst:
+    def _probe(self) -> RequestGroup:
         return Probes(self.session.nonces, 1)
+
+
+class Mac32Engine(ChunkEngine):
+    protocol = "mac32"
+
+    def _plan(self, work: Work) -> Iterator[RequestGroup]:
+        """Jobs go by vector, row, digit and chunk."""
+        digits, chunks = work.digits.shape[1], chunks_a_row(work.stack)
+        a_row = digits * chunks
+        first_vector, skipped = divmod(work.settled, height(work.stack) * a_row)
+        for vector in range(first_vector, len(work.vectors)):
+            x = cut(work.digits[vector], v1.CHUNK)
+            packed_x = pack_pairs(x).view(np.uint64)[..., 0]
+            for start, stop in self._split(skipped, height(work.stack) * a_row):
+                first_row = start // a_row
+                w = cut(stacked_trits(work.stack, first_row, -(-stop // a_row)), v1.CHUNK)
+                operands = np.empty((len(w), digits, chunks, 2), np.uint64)
+                operands[..., 0], operands[..., 1] = pack_pairs(w).view(np.uint64)[:, None, :, 0], packed_x
+                wanted = slice(start - first_row * a_row, stop - first_row * a_row)
+                packed = operands.reshape(-1, 2)[wanted]
+                # From the trits, not the packed bytes. A sum of 32 trits fits int8.
+                expected = np.einsum("rct,dct->rdc", w, x).ravel()[wanted]
+                numbers = np.arange(start, stop)
+                row, rest = np.divmod(numbers[:, None], a_row)
+                digit, chunk = np.divmod(rest, chunks)
+                places = Places(vector * digits + digit, row, chunk)
+                jobs = Jobs(numbers + vector * height(work.stack) * a_row, packed.view(np.uint8), expected, places)
+                yield from self._group(work, jobs.only(np.all(packed, axis=1)) if work.skips_zeros else jobs)
+            skipped = 0
+
+
+class Dot6Engine(ChunkEngine):
+    protocol = "dot6"
+
+    def __init__(self, session: Session, witness: Witness) -> None:
+        super().__init__(session, witness)
+        if not session.identity.has_dot6:
+            raise InputError(f"the node on {session.link.name} has neither SETX nor DOT6; use --protocol mac32")
+
+    def _plan(self, work: Work) -> Iterator[RequestGroup]:
+        """Jobs go by group of six planes, tile of the 27 chunks that the node holds, row and chunk."""
+        planes = work.digits.reshape(-1, work.digits.shape[-1])
+        first_job = 0
+        for first_plane in range(0, len(planes), v1.PLANES):
+            x = cut(planes[first_plane : first_plane + v1.PLANES], v1.CHUNK)
+            for first_chunk in range(0, x.shape[1], v1.PLANE_WORDS):
+                tile = x[:, first_chunk : first_chunk + v1.PLANE_WORDS]
+                jobs = height(work.stack) * tile.shape[1]
+                if work.settled < first_job + jobs and (tile.any() or not work.skips_zeros):
+                    yield from self._plan_tile(work, tile, first_plane, first_chunk, first_job)
+                first_job += jobs
+
+    def _plan_tile(
+        self, work: Work, tile: Trits, first_plane: int, first_chunk: int, first_job: int
+    ) -> Iterator[RequestGroup]:
+        used, chunks, _ = tile.shape
+        # DOT6 signs all six words, masked or not, so all six are written for the mirror to be known.
+        x = np.zeros((v1.PLANES, chunks, v1.CHUNK), np.int8)
+        x[:used] = tile
+        mirror = pack_pairs(x)
+        yield self._set_planes(mirror)
+        stored = mirror.swapaxes(0, 1).reshape(chunks, -1)
+        for start, stop in self._split(max(0, work.settled - first_job), height(work.stack) * chunks):
+            row, chunk = np.divmod(np.arange(start, stop), chunks)
+            rows = cut(stacked_trits(work.stack, int(row[0]), int(row[-1]) + 1), v1.CHUNK)
+            w = rows[row - row[0], first_chunk + chunk]
+            payloads = np.column_stack([pack_pairs(w), chunk, np.full(len(w), 2**used - 1)]).astype(np.uint8)
+            expected = np.einsum("jt,pjt->jp", w, x[:, chunk])
+            places = Places(first_plane + np.arange(used), row[:, None], first_chunk + chunk[:, None])
+            jobs = Jobs(first_job + np.arange(start, stop), payloads, expected, places, stored[chunk])
+            yield from self._group(
+                work, jobs.only(w.any(axis=1) & np.any(x, axis=(0, 2))[chunk]) if work.skips_zeros else jobs
+            )
+
+    def _set_planes(self, mirror: Bytes) -> RequestGroup:
+        plane, chunk = np.indices(mirror.shape[:2], np.uint8).reshape(2, -1)
+        payloads = np.column_stack([plane, chunk, mirror.reshape(-1, v1.CHUNK_BYTES)])
+        return V1Group(Op.SETX, self.session.nonces.take(len(payloads)), payloads, chunk.view(np.int8))

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.matrix import Matrix, operands
+from trinet.core.task import Tally
+from trinet.core.trits import Integers
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, Matmul, WeightMultiplier
-from trinet.matrix import Matrix, operands
-from trinet.tally import Tally
-from trinet.trits import Integers
 
 
 class CpuEngine(Engine):

@@ -10,15 +10,15 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.errors import CheckError, InputError, LinkError
+from trinet.core.matrix import Matrix, operands
+from trinet.core.task import HOLE, Tally
+from trinet.core.trits import Integers
 from trinet.engine.node import NodeEngine
-from trinet.engine.sweep import Piece, Sweep, Sweeper
 from trinet.engine.work import Work
 from trinet.engine.workers import NodeThreads, Worker, run_together
-from trinet.errors import CheckError, InputError, LinkError
-from trinet.keys import node_name
-from trinet.matrix import Matrix, operands
-from trinet.tally import HOLE, Tally
-from trinet.trits import Integers
+from trinet.engine.workload import NodeBackedEngine, Piece, Workload
+from trinet.session.keys import node_name
 
 Node = TypeVar("Node")
 Share = tuple[NodeEngine, list[tuple[int, Matrix]]]
@@ -41,7 +41,7 @@ def shard(matrices: Sequence[Matrix], nodes: Sequence[Node]) -> list[tuple[Node,
     return [share for share in shares if share[1]]
 
 
-class Fleet(Sweeper):
+class Fleet(NodeBackedEngine):
     def __init__(self, nodes: Sequence[NodeEngine]) -> None:
         ports: dict[int | None, str] = {}
         for node in nodes:
@@ -115,7 +115,7 @@ class Fleet(Sweeper):
         if not self._living:
             raise LinkError("no node is left")
 
-    def sweep(self, sweep: Sweep) -> Generator[Work, None, None]:
+    def sweep(self, sweep: Workload) -> Generator[Work, None, None]:
         """In rounds: what a lost node left undone is shared among the others once they have finished their own."""
         self.jobs, pieces = 0, list(sweep.pieces)
         while pieces:
@@ -123,7 +123,7 @@ class Fleet(Sweeper):
                 Worker(node, replace(sweep, pieces=[Piece(part, pieces[index].vectors) for index, part in parts]))
                 for node, parts in shard([piece.matrix for piece in pieces], self._living)
             ]
-            self.jobs += sum(worker.node.count_sweep(worker.sweep) for worker in workers)
+            self.jobs += sum(worker.node.count_workload(worker.sweep) for worker in workers)
             yield from run_together(workers, self._threads)
             pieces = [piece for worker in workers for piece in worker.left]
             for worker in workers:
@@ -131,7 +131,7 @@ class Fleet(Sweeper):
             for worker in workers:
                 if worker.error:
                     self._drop(worker.node, worker.error)
-            self.jobs -= sum(worker.node.count_sweep(replace(sweep, pieces=worker.left)) for worker in workers)
+            self.jobs -= sum(worker.node.count_workload(replace(sweep, pieces=worker.left)) for worker in workers)
 
     def _drop(self, node: NodeEngine, error: CheckError | LinkError) -> None:
         node.session.dropped = str(error)

@@ -9,7 +9,7 @@ import os
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.trits import Integers
+from trinet.core.trits import Integers
 
 SECRETS = 3
 SECRET_BITS = 16

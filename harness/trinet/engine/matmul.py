@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.errors import CheckError, InputError
-from trinet.numeric_contract import CONTRACT
-from trinet.trits import Integers
+from trinet.core.errors import CheckError, InputError
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.trits import Integers
 
 SHORTEST_TILE = 32
 CONVERTED_BYTES = 1 << 30

@@ -8,19 +8,19 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.engine.sweep import Sweep, Sweeper
+from trinet.core.errors import CheckError, LinkError
+from trinet.core.matrix import Matrix
+from trinet.core.task import HOLE
+from trinet.core.trits import Integers
+from trinet.engine.witness import Witness
 from trinet.engine.work import Stack, Work
-from trinet.errors import CheckError, LinkError
-from trinet.link.burst import Burst
-from trinet.link.conditions import Judgement
-from trinet.link.session import Session
-from trinet.matrix import Matrix
-from trinet.tally import HOLE
-from trinet.trits import Integers
-from trinet.witness import Witness
+from trinet.engine.workload import NodeBackedEngine, Workload
+from trinet.session.conditions import Judgement
+from trinet.session.groups import RequestGroup
+from trinet.session.session import Session
 
 
-class NodeEngine(Sweeper):
+class NodeEngine(NodeBackedEngine):
     check = "every result recomputed"
 
     def __init__(self, session: Session, witness: Witness) -> None:
@@ -35,18 +35,18 @@ class NodeEngine(Sweeper):
         """How many accepted jobs make one result."""
 
     @abstractmethod
-    def _plan(self, work: Work) -> Iterator[Burst | None]:
-        """The bursts for every job from `work.settled` on. Nothing sent before a break may be relied on."""
+    def _plan(self, work: Work) -> Iterator[RequestGroup | None]:
+        """The groups for every job from `work.settled` on. Nothing sent before a break may be relied on."""
 
     @abstractmethod
-    def _probe(self) -> Burst:
+    def _probe(self) -> RequestGroup:
         """One request that does no work."""
 
     def _resume(self) -> None:
         """Called before planning, at the start and after each break."""
 
     def _accepted(self, judgement: Judgement) -> None:
-        """Called after each burst, for what its accepted answers show of the node's state."""
+        """Called after each group, for what its accepted answers show of the node's state."""
 
     def _finish(self, work: Work) -> None:
         """Called once every job that was sent is settled, for those that were skipped."""
@@ -56,13 +56,13 @@ class NodeEngine(Sweeper):
         self.session.greet_again()
 
     def stream(self, works: Iterable[Work], *, last: bool = False) -> Generator[Work, None, None]:
-        """Send the works back to back, yielding the one that has moved on after each burst.
+        """Send the works back to back, yielding the one that has moved on after each group.
 
         With `last`, a probe follows them, whose answer would be displaced by any answer too many.
         """
         waiting, open_works = iter(works), deque[Work]()
 
-        def plan() -> Iterator[Burst | None]:
+        def plan() -> Iterator[RequestGroup | None]:
             self._resume()
             for work in list(open_works):
                 yield from self._plan(work)
@@ -82,18 +82,18 @@ class NodeEngine(Sweeper):
                 yield open_works.popleft() if open_works[0].finished else open_works[0]
 
     def _testify(self, work: Work, judgement: Judgement) -> None:
-        """Pass on a burst's receipts, up to the first that failed."""
+        """Pass on a group's receipts, up to the first that failed."""
         if self.witness.keeps_receipts:
             flaws = judgement.flaws
             count = int(flaws.nonzero()[0][0]) if flaws.any() else len(flaws)
-            if count and (evidence := judgement.burst.evidence(judgement.answers, count)):
+            if count and (evidence := judgement.group.evidence(judgement.answers, count)):
                 self.witness.settled(work, evidence)
 
-    def count_sweep(self, sweep: Sweep) -> int:
+    def count_workload(self, sweep: Workload) -> int:
         return sum(self.count_jobs((piece.matrix,), len(piece.vectors), sweep.digits) for piece in sweep.pieces)
 
-    def sweep(self, sweep: Sweep) -> Generator[Work, None, None]:
-        self.jobs = self.count_sweep(sweep)
+    def sweep(self, sweep: Workload) -> Generator[Work, None, None]:
+        self.jobs = self.count_workload(sweep)
         return self.stream(sweep.works(), last=True)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:

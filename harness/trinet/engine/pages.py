@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.matrix import Identity
+from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, cut, largest, pack_fives
 from trinet.engine.freivalds import Freivalds
 from trinet.engine.work import Stack, stacked_trits
-from trinet.matrix import Identity
-from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, cut, largest, pack_fives
 from trinet.wire import v2
 
 
@@ -52,7 +52,7 @@ class Page:
     address: int
     trits: Trits
     packed: bytes
-    unsurveyed: set[int] = field(default_factory=set)
+    unchecked: set[int] = field(default_factory=set)
     """Offsets of the spans that may be there from an earlier run."""
     unloaded: set[int] = field(default_factory=set)
     """Offsets of the LOADs that have not been acknowledged."""
@@ -98,7 +98,7 @@ class Memory:
         while self.pages and _is_gone(next(reversed(self.pages))):
             self._evict()
 
-    def place(self, span: PageSpan, load_words: int, survey_words: int) -> Page:
+    def place(self, span: PageSpan, load_words: int, digest_words: int) -> Page:
         if not self.has_room(span):
             # Pages whose matrices are gone would otherwise keep their places for ever.
             gone = next((index for index, key in enumerate(self.pages) if _is_gone(key)), len(self.pages))
@@ -108,7 +108,7 @@ class Memory:
         page = self.pages[span.key] = Page(self._used, trits, pack_fives(cut(trits, v2.WORD_TRITS)).tobytes())
         page.unloaded = set(range(0, page.words, load_words))
         if page.address >= self._ever_used:
-            page.unsurveyed = set(range(0, page.words, survey_words))
+            page.unchecked = set(range(0, page.words, digest_words))
         self._used += page.words
         self._ever_used = max(self._ever_used, self._used)
         return page

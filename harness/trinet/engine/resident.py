@@ -4,24 +4,24 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from trinet.engine.blocks import Blocks, Loads, Survey
+from trinet.core.errors import InputError
+from trinet.core.task import HOLE, Failure
+from trinet.core.trits import Trits
+from trinet.engine.blocks import Blocks, DigestCheck, Loads
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.engine.node import NodeEngine
 from trinet.engine.pages import Memory, Page, PageSpan, row_words, vector_writes
+from trinet.engine.witness import Witness
 from trinet.engine.work import Stack, Work, height
-from trinet.errors import InputError
-from trinet.link.burst import Burst
-from trinet.link.bursts_v2 import BurstV2, Requester
-from trinet.link.conditions import Judgement
-from trinet.link.session import Session
-from trinet.tally import HOLE, Failure
-from trinet.trits import Trits
+from trinet.session.conditions import Judgement
+from trinet.session.groups import RequestGroup
+from trinet.session.session import Session
+from trinet.session.v2_groups import Requester, V2Group
 from trinet.wire import v2
 from trinet.wire.common import Op
-from trinet.witness import Witness
 
-SURVEY_WORDS = 4096
-LOADS_A_BURST = 16
+DIGEST_WORDS = 4096
+LOADS_A_GROUP = 16
 MIN_BLOCK_ROWS = 32
 MOST_TAKEOVERS = 3
 """Times that another host may use the node between two of our results. Two hosts could otherwise load for ever."""
@@ -69,8 +69,8 @@ class ResidentEngine(NodeEngine):
     def _accepted(self, judgement: Judgement) -> None:
         assert self._requester
         if (accepted := np.flatnonzero(judgement.flaws == 0)).size:
-            self._requester.confirm(int(judgement.burst.nonces[accepted[-1]]))
-            if judgement.burst.is_work and not judgement.flaws[0]:
+            self._requester.confirm(int(judgement.group.nonces[accepted[-1]]))
+            if judgement.group.is_work and not judgement.flaws[0]:
                 self._takeovers = 0
 
     def _forget_state(self) -> None:
@@ -87,7 +87,7 @@ class ResidentEngine(NodeEngine):
     def _blocks(self, span: PageSpan) -> int:
         return -(-(span.stop - span.start) // self._block_rows)
 
-    def _plan(self, work: Work) -> Iterator[Burst | None]:
+    def _plan(self, work: Work) -> Iterator[RequestGroup | None]:
         """Jobs go by page, vector and block, so that one load serves the whole batch."""
         assert self._requester
         skipped = work.settled
@@ -113,34 +113,34 @@ class ResidentEngine(NodeEngine):
                     block = 0
             skipped = max(0, skipped - jobs)
 
-    def _load(self, requester: Requester, span: PageSpan) -> Generator[Burst | None, None, Page]:
+    def _load(self, requester: Requester, span: PageSpan) -> Generator[RequestGroup | None, None, Page]:
         load_words = requester.max_data // v2.WORD_BYTES
         # Whole LOADs, so that a span whose digest is right excuses no part of its neighbour.
-        survey_words = SURVEY_WORDS // load_words * load_words
+        digest_words = DIGEST_WORDS // load_words * load_words
         page = self._memory.pages.get(span.key)
         if page is None:
             self._memory.release_unused()
             if not self._memory.has_room(span):
                 # A retry may need the old page until all of its answers are in.
                 yield None
-            page = self._memory.place(span, load_words, survey_words)
-        if page.unsurveyed:
-            yield Survey(requester, page, survey_words)
+            page = self._memory.place(span, load_words, digest_words)
+        if page.unchecked:
+            yield DigestCheck(requester, page, digest_words)
             yield None
         if not page.loading:
             page.loading, offsets = True, sorted(page.unloaded)
-            for first in range(0, len(offsets), LOADS_A_BURST):
-                yield Loads(requester, page, offsets[first : first + LOADS_A_BURST], load_words)
+            for first in range(0, len(offsets), LOADS_A_GROUP):
+                yield Loads(requester, page, offsets[first : first + LOADS_A_GROUP], load_words)
         return page
 
-    def _probe(self) -> Burst:
+    def _probe(self) -> RequestGroup:
         assert self._requester
-        return BurstV2(self._requester.epoch, [self._requester.request(Op.VECTOR)])
+        return V2Group(self._requester.epoch, [self._requester.request(Op.VECTOR)])
 
 
-def _send_vector(requester: Requester, digits: Trits) -> Burst:
+def _send_vector(requester: Requester, digits: Trits) -> RequestGroup:
     writes = vector_writes(digits, requester.max_data // v2.VECTOR_WORD_BYTES)
-    return BurstV2(requester.epoch, (requester.request(Op.VECTOR, *write) for write in writes))
+    return V2Group(requester.epoch, (requester.request(Op.VECTOR, *write) for write in writes))
 
 
 def _require_usable(info: v2.Info | None, port: str) -> None:

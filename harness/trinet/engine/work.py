@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.matrix import Matrix, operands
-from trinet.trits import ACTIVATION_DIGITS, Integers, Trits, cut, from_digits, to_digits
+from trinet.core.matrix import Matrix, operands
+from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, cut, from_digits, to_digits
 from trinet.wire import v1
 from trinet.wire.common import Op
 

@@ -8,10 +8,10 @@ from functools import partial
 from queue import Full, Queue
 from typing import Any, TypeVar
 
+from trinet.core.errors import CheckError, LinkError
 from trinet.engine.node import NodeEngine
-from trinet.engine.sweep import Piece, Sweep
 from trinet.engine.work import Work
-from trinet.errors import CheckError, LinkError
+from trinet.engine.workload import Piece, Workload
 from trinet.link.base import POLL_SECONDS
 
 CANCEL_SECONDS = 0.3
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 class Worker:
     """Stops at the node's first failed check or lasting break. Only finished works leave it."""
 
-    def __init__(self, node: NodeEngine, sweep: Sweep) -> None:
+    def __init__(self, node: NodeEngine, sweep: Workload) -> None:
         self.node, self.sweep = node, sweep
         self.left = deque(sweep.pieces)
         self.kept_receipts = node.tally.receipts

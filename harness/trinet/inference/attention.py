@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.numeric_contract import CONTRACT
 from trinet.engine.matmul import Matmul, Operand, magnitude
 from trinet.inference.cache import LayerCache
 from trinet.inference.fixed_point import Int64s, narrow, require_bits, rescale, row_peaks, shift_down
 from trinet.inference.tables import tables
 from trinet.model.types import Shape
-from trinet.numeric_contract import CONTRACT
 
 MASKED = -(1 << 60)
 RECIPROCAL_BITS = 61

@@ -8,15 +8,15 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.challenge import derive
+from trinet.core.errors import CheckError
+from trinet.core.matrix import Matrix
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.task import Failure, Tally
+from trinet.core.trits import Integers
 from trinet.engine.base import Engine
 from trinet.engine.matmul import INT64, WeightMultiplier
-from trinet.errors import CheckError
-from trinet.inference.challenge import derive
-from trinet.matrix import Matrix
-from trinet.numeric_contract import CONTRACT
-from trinet.tally import Failure, Tally
-from trinet.trits import Integers
-from trinet.witness import Witness
+from trinet.engine.witness import Witness
 
 CALLS_PER_PROBE = 256
 CONFORMANCE = "conformance"

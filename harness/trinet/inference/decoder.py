@@ -7,16 +7,16 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.errors import InputError
+from trinet.core.matrix import immutable
+from trinet.core.numeric_contract import CONTRACT
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT64, Matmul, WeightMultiplier, magnitude
-from trinet.errors import InputError
 from trinet.inference.attention import Attention, rope_angles
 from trinet.inference.cache import Cache
 from trinet.inference.fixed_point import Int64s, require_bits, rescale
 from trinet.inference.layers import dequantise, gated, normalise, quantise
-from trinet.matrix import immutable
 from trinet.model.types import Layer, Network
-from trinet.numeric_contract import CONTRACT
 
 Logits = NDArray[np.int32]
 """Position by token, with `logit_fraction_bits` fraction bits."""

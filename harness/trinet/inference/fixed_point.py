@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.errors import InputError
-from trinet.numeric_contract import CONTRACT
-from trinet.trits import Integers
+from trinet.core.errors import InputError
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.trits import Integers
 
 Int64s = NDArray[np.int64]
 

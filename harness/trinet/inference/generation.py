@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from trinet.core.challenge import derived_seed
+from trinet.core.errors import InputError
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT64, Matmul
-from trinet.errors import InputError
-from trinet.inference.challenge import derived_seed
 from trinet.inference.decoder import Logits
 from trinet.inference.parallel import threads_for
 from trinet.inference.prompt import prompt_tokens

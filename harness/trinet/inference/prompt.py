@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.errors import InputError
+from trinet.core.matrix import Matrix
+from trinet.core.trits import Integers
 from trinet.engine.cpu import CpuEngine
-from trinet.errors import InputError
 from trinet.inference.decoder import Decoder
-from trinet.matrix import Matrix
-from trinet.model.chat_template import render_chat
+from trinet.model.text.chat_template import render_chat
 from trinet.model.types import Model
-from trinet.trits import Integers
 
 LONGEST_PROMPT = 1 << 20
 _PLACEHOLDER = "7305918246"

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
+from trinet.core.numeric_contract import CONTRACT
 from trinet.inference.attention import decay
 from trinet.inference.decoder import Logits
-from trinet.numeric_contract import CONTRACT
 
 COLDEST, HOTTEST = 0.001, 100
 SEED_BYTES = 32

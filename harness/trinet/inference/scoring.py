@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trinet.core.errors import InputError
+from trinet.core.numeric_contract import CONTRACT
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT64, Matmul
-from trinet.errors import InputError
 from trinet.inference.decoder import Logits
 from trinet.inference.fixed_point import Int64s
 from trinet.inference.parallel import map_in_order
 from trinet.inference.router import Envelope
 from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
-from trinet.numeric_contract import CONTRACT
 
 DEFAULT_CONTEXT = 256
 LONGEST_TEXT = 1 << 22

@@ -8,8 +8,8 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.numeric_contract import CONTRACT
 from trinet.model.rope import PRECISE, TURN
-from trinet.numeric_contract import CONTRACT
 
 WORKING_BITS = 96
 ONE = 1 << WORKING_BITS

@@ -5,15 +5,15 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict
 from typing import Any
 
+from trinet.core.challenge import checked_challenge, new_challenge
+from trinet.core.numeric_contract import CONTRACT, json_sha256
 from trinet.engine.base import Engine
 from trinet.engine.matmul import Matmul
-from trinet.inference.challenge import checked_challenge, new_challenge
+from trinet.engine.witness import Witness
 from trinet.inference.conformance import ProbedEngine
 from trinet.inference.decoder import Decoder
 from trinet.inference.tables import tables
 from trinet.model.types import Model
-from trinet.numeric_contract import CONTRACT, json_sha256
-from trinet.witness import Witness
 
 
 class TextWork(ABC):

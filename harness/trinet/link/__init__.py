@@ -1,1 +1,1 @@
-"""Moves requests to a node and answers back: ports, the window, nonces and recovery."""
+"""Moves bytes to a node and back: over a serial line, over UDP, or inside this process."""

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 
-from trinet.errors import LinkError
+from trinet.core.errors import LinkError
 
 POLL_SECONDS = 0.05
 """The longest that a link waits without seeing whether it was cancelled."""

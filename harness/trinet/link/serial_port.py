@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet.link.base import POLL_SECONDS, Link, LinkLostError
 from trinet.link.streams import open_stream, scheme_of
 

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet.link.base import POLL_SECONDS, Link
 from trinet.wire import v2
 from trinet.wire.common import MAGIC, Op

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from trinet.errors import InputError
-from trinet.model import tc02
-from trinet.model.checkpoint import Checkpoint, build_model
+from trinet.core.errors import InputError
+from trinet.core.numeric_contract import CONTRACT
+from trinet.model.formats import tc02
+from trinet.model.formats.checkpoint import Checkpoint, build_model
 from trinet.model.types import Model
-from trinet.numeric_contract import CONTRACT
 
 DEFAULT_PLANES = 5
 COMPILED_MANIFEST = "compiled.json"
@@ -37,7 +37,7 @@ def read_model(
     if not isinstance(planes, int) or not 1 <= planes <= CONTRACT.plane_limit:
         raise InputError(f"planes is {planes}, outside 1..{CONTRACT.plane_limit}")
     if source is not None and os.path.isfile(Path(source, COMPILED_MANIFEST)):  # noqa: PTH113  (never raises)
-        from trinet.model.compiled import read_compiled
+        from trinet.model.formats.compiled import read_compiled
 
         return read_compiled(Path(source), locate(source)[1], level)
     if level is not None:
@@ -77,7 +77,7 @@ def locate(source: str | PathLike[str]) -> tuple[Path, str]:
     # A mistyped path should not be sent to the Hub.
     if not named or path.exists() or path.parent.exists() or named["repository"].endswith(FILE_SUFFIXES):
         return path, Path(os.path.abspath(path)).name  # noqa: PTH100  (a link keeps its own name)
-    from trinet.model.hub import fetch
+    from trinet.model.formats.hub import fetch
 
     return fetch(named["repository"], named["file"]), named[0]
 
@@ -85,11 +85,11 @@ def locate(source: str | PathLike[str]) -> tuple[Path, str]:
 def open_checkpoint(path: Path) -> Checkpoint:
     """A GGUF or safetensors model's tensors, before any rounding."""
     if (magic := _magic(path)) == b"GGUF":
-        from trinet.model.gguf_file import GgufFile
+        from trinet.model.formats.gguf_file import GgufFile
 
         return GgufFile(path)
     if magic is None or path.suffix == ".safetensors":
-        from trinet.model.safetensors_folder import SafetensorsFolder
+        from trinet.model.formats.safetensors_folder import SafetensorsFolder
 
         return SafetensorsFolder(path) if magic is None else SafetensorsFolder(path.parent, path)
     raise InputError(f"not a TC02 or GGUF model, nor a .safetensors file (it starts with {magic!r})")

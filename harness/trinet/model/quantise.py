@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.errors import InputError
-from trinet.matrix import Matrix
+from trinet.core.errors import InputError
+from trinet.core.matrix import Matrix
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.trits import Trits, largest
 from trinet.model.rotation import hadamard
-from trinet.model.types import Feed, Linear, Norm, Scales, TokenRows, row_scale_bits
-from trinet.numeric_contract import CONTRACT
-from trinet.trits import Trits, largest
+from trinet.model.types import InputQuantiser, Linear, Norm, Scales, TokenRows, row_scale_bits
 
 Floats = NDArray[np.floating[Any]]
 
@@ -39,14 +39,14 @@ def to_token_rows(weights: Floats) -> TokenRows:
     return TokenRows(codes, scales)
 
 
-def ternary_linear(layer: int, kind: str, trits: Trits, gains: Floats | float, feed: Feed) -> Linear:
+def ternary_linear(layer: int, kind: str, trits: Trits, gains: Floats | float, feed: InputQuantiser) -> Linear:
     """Weights that are ternary already, with one gain for each row or for all."""
     rows, columns = trits.shape
     scales = _to_scales(np.full(rows, gains, np.float64), row_scale_bits(columns, 1, feed.limit))
     return Linear(Matrix(layer, kind, trits), scales, feed)
 
 
-def planar_linear(layer: int, kind: str, weights: Floats, planes: int, feed: Feed) -> Linear:
+def planar_linear(layer: int, kind: str, weights: Floats, planes: int, feed: InputQuantiser) -> Linear:
     """Float weights, rotated to match `feed` and rounded to the nearest that `planes` digits hold."""
     rotated = np.empty(weights.shape, np.float32)
     for rows in _row_blocks(weights):

@@ -6,8 +6,8 @@ from decimal import Context, Decimal, localcontext
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.errors import InputError
-from trinet.numeric_contract import CONTRACT
+from trinet.core.errors import InputError
+from trinet.core.numeric_contract import CONTRACT
 
 PRECISE = Context(prec=50)
 TURN = Decimal("6.2831853071795864769252867665590057683943387987502")

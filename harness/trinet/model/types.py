@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.errors import InputError
-from trinet.matrix import Matrix
-from trinet.model.tokenizer import Tokenizer
-from trinet.numeric_contract import CONTRACT, json_sha256
-from trinet.trits import largest
+from trinet.core.errors import InputError
+from trinet.core.matrix import Matrix
+from trinet.core.numeric_contract import CONTRACT, json_sha256
+from trinet.core.trits import largest
+from trinet.model.text.tokenizer import Tokenizer
 
 Gate = Literal["silu", "relu2"]
 Outside = Literal["escalate", "abstain"]
@@ -97,7 +97,7 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Feed:
+class InputQuantiser:
     """How activations become a matrix's input: a norm, a Hadamard rotation in blocks, then rounding to ±`limit`.
 
     Neighbouring matrices with equal feeds get one input, in one call to the engine.
@@ -120,7 +120,7 @@ class Linear:
 
     matrix: Matrix
     scales: Scales
-    feed: Feed
+    feed: InputQuantiser
 
     def __post_init__(self) -> None:
         matrix = self.matrix

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet.virtual.node import VirtualNode
 from trinet.wire import v1, v2
-from trinet.wire.capacity import WEIGHT_WORDS
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE, MAGIC, TAG_SIZE, ZERO_KEY, Op, Status
+from trinet.wire.node import WEIGHT_WORDS
 
 HOLE_SIZE = 16
 COMMON_MODULUS = 1_048_573

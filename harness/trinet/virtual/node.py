@@ -7,8 +7,8 @@ from siphash24 import siphash24
 
 from trinet.virtual.resident import ResidentUnit
 from trinet.wire import v1, v2
-from trinet.wire.capacity import WEIGHT_WORDS
 from trinet.wire.common import DEFAULT_NODE_ID, MAGIC, ZERO_KEY, Op, Status
+from trinet.wire.node import WEIGHT_WORDS
 
 _V1_BODY = v1.REQUEST_SIZE - len(MAGIC)
 _V1_RUN = re.compile(b"(?:" + MAGIC + b"[^\x11-\x3f].{%d})+" % (_V1_BODY - 1), re.DOTALL)

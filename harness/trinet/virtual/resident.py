@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.wire import v2
-from trinet.wire.capacity import REQUEST_BUFFER, VECTOR_WORDS
 from trinet.wire.common import MAGIC, TAG_SIZE, ZERO_KEY, Op, Status, sign
+from trinet.wire.node import REQUEST_BUFFER, VECTOR_WORDS
 
 _TAGGED_HEADER = v2.HEADER.size + TAG_SIZE
 _TRITS_OF_BYTE = np.array([[(0, 1, -1)[byte // 3**place % 3] for place in range(5)] for byte in range(256)], np.int8)

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from trinet.errors import InputError
-from trinet.keys import node_name
-from trinet.wire.capacity import WEIGHT_WORDS
+from trinet.core.errors import InputError
+from trinet.session.keys import node_name
 from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.node import WEIGHT_WORDS
 from trinet.wire.v2 import UDP_PORT
 from trinet_rtl.baud import CLOCK_HZ, DEFAULT_BAUD, actual_baud, period_of
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version as package_version
 from pathlib import Path
 
-from trinet.errors import InputError
+from trinet.core.errors import InputError
 from trinet_rtl.board.options import BuildOptions
 from trinet_rtl.board.pins import PART, constraints
 from trinet_rtl.board.top import Top

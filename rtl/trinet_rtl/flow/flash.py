@@ -5,7 +5,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from trinet.errors import InputError, LinkError
+from trinet.core.errors import InputError, LinkError
 from trinet_rtl.flow.tools import find
 
 BOARD = "alinx_ax7203"

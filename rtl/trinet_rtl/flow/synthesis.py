@@ -8,7 +8,7 @@ from typing import Any
 from amaranth.back import rtlil
 from amaranth.lib import wiring
 
-from trinet.errors import CheckError
+from trinet.core.errors import CheckError
 from trinet_rtl.flow.tools import run_step
 
 NETLIST = "top.json"

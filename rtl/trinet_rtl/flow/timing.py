@@ -2,7 +2,7 @@
 
 import re
 
-from trinet.errors import CheckError
+from trinet.core.errors import CheckError
 from trinet_rtl.baud import CLOCK_HZ
 
 CLOCK_MHZ = CLOCK_HZ // 1_000_000

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from trinet.errors import CheckError, InputError
+from trinet.core.errors import CheckError, InputError
 
 USUAL_FOLDERS = ("/opt/openxc7/bin", "/snap/bin", "~/.apio/packages/openxc7/bin", "~/.apio/packages/oss-cad-suite/bin")
 INSTALL_SYNTH = 'run `pip install ".[synth]"` in a clone of trinet'

@@ -1,0 +1,1 @@
+"""Issues, checks and revokes the certificate of a compiled model."""

@@ -1,0 +1,98 @@
+"""`trinet audit`."""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from trinet.audit.auditor import audit_log
+from trinet.audit.expectations import Expectations
+from trinet.audit.verdict import Verdict
+from trinet.cli.ending import ENDING
+from trinet.cli.log_options import add_challenge_option, hex_bytes
+from trinet.cli.model_options import add_model_options, add_stop_option, model_from, standing_line, standing_of
+from trinet.cli.options import add_json_option, whole_number
+from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
+from trinet.core.errors import EXIT_STATUS
+from trinet.core.text import printable, quoted
+from trinet.log.signing import PublicKey
+from trinet.session.keys import read_keys
+
+SHOWN_PROMPT = 240
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("log", type=Path, metavar="LOG", help="a file that `run` or `generate` wrote with --log")
+    add_model_options(parser)
+    add_stop_option(parser)
+    add("--keys", metavar="FILE", help="the nodes' key file, to check the receipts too")
+    depth = parser.add_mutually_exclusive_group().add_argument
+    depth("--sample", type=whole_number(0), default=0, metavar="N", help="also recompute N random products")
+    depth("--full", action="store_true", help="also recompute every product")
+    add("--strict", action="store_true", help="fail unless you state the signer, the challenge and the plan")
+    add_signer_options(parser)
+    add_challenge_option(parser, "the challenge that you gave the operator")
+    add_plan_options(parser, "the plan or prompt that you expect of a run or a text; none has a default here")
+    add = parser.add_argument_group("what else you expect of a text", argument_default=argparse.SUPPRESS).add_argument
+    add("--tokens", type=whole_number(1), metavar="N", help="the most new tokens that were asked for")
+    add("--temperature", type=float, metavar="T")
+    add("--chat", action="store_true", help="the model's chat template was used")
+    add("--raw", action="store_false", dest="chat", help="it was not")
+    add_json_option(parser)
+
+
+def add_signer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--public-key", metavar="FILE", help="the operator's public key")
+    parser.add_argument("--root", type=hex_bytes(32, 32), metavar="HASH", help="the root that was published")
+
+
+def signer_expectations(args: argparse.Namespace) -> Expectations:
+    return Expectations(None if args.public_key is None else PublicKey.read(args.public_key), args.root)
+
+
+def main(args: argparse.Namespace) -> int:
+    return conclude(verdict_from(args), args.json)
+
+
+def verdict_from(args: argparse.Namespace) -> Verdict:
+    plan = stated_plan(args, (*RUN_PLAN, "tokens", "temperature", "chat"))
+    expect = replace(signer_expectations(args), challenge=args.challenge, prompt=args.prompt, plan=plan)
+    keys, model = None if args.keys is None else read_keys(args.keys), model_from(args)
+    verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full, strict=args.strict)
+    ENDING.settle(EXIT_STATUS[verdict.verdict])
+    use = {name: value for name, value in verdict.coverage.items() if name in ("positions", "temperature", "chat")}
+    return replace(verdict, certificate=standing_of(model, **use))
+
+
+def conclude(verdict: Verdict, as_json: bool) -> int:
+    print(json.dumps(verdict.as_json()) if as_json else "\n".join(map(printable, _lines(verdict))))
+    return EXIT_STATUS[verdict.verdict]
+
+
+def _cut(prompt: str) -> str:
+    """The operator chose it, and could pad it until its end looked like a line of ours."""
+    rest = len(prompt) - SHOWN_PROMPT
+    return repr(prompt[:SHOWN_PROMPT]) + f" and {rest:,} characters more, which --json gives" * (rest > 0)
+
+
+def _lines(verdict: Verdict) -> list[str]:
+    coverage = verdict.coverage
+    facts = [("root", verdict.root), ("signer", verdict.signer), ("challenge", verdict.challenge)]
+    facts += [("plan", verdict.plan_in_words)]
+    if "text" in coverage:
+        facts += [("prompt", _cut(coverage["prompt"])), ("text", repr(coverage["text"]))]
+    for node in verdict.nodes:
+        share = f"{node.receipts:,} receipts, {node.rows:,} results{', and was lost' if node.lost else ''}"
+        facts.append(
+            (
+                "node",
+                f"{node.node_id} has {share}; the operator calls it {quoted(node.answerer)}, on {quoted(node.port)}",
+            )
+        )
+    facts += [("energy", verdict.energy_in_words)]
+    facts += [("shown", claim) for claim in verdict.shown] + [("not shown", gap) for gap in verdict.unchecked]
+    facts += [("failure", str(verdict.failure or "")), ("stopped", verdict.stopped)]
+    facts += [("audited", f"{coverage['records']:,} records in {verdict.seconds:.2f} s")]
+    last = f"{verdict.verdict.upper()}: {verdict.headline}"
+    return [*(f"{name:<10}{fact}" for name, fact in facts if fact), *standing_line(verdict.certificate), last]

@@ -1,0 +1,39 @@
+"""`trinet score`."""
+
+import argparse
+from pathlib import Path
+
+from trinet.cli.display import progress_bar
+from trinet.cli.model_options import model_from, standing_of
+from trinet.cli.options import whole_number
+from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
+from trinet.core.files import read_text
+from trinet.core.text import printable
+from trinet.inference.scoring import DEFAULT_CONTEXT, LONGEST_TEXT, Score, Scoring
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a UTF-8 text")
+    context = f"tokens in each piece (default: {DEFAULT_CONTEXT}, or the model's context if that is less)"
+    add("--context", type=whole_number(1), metavar="N", help=context)
+    add_text_options(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    text = read_text(args.file, LONGEST_TEXT)
+    scoring = Scoring(model_from(args), text, args.context, challenge=args.challenge, matmul=host_matmul(args))
+    with progress_bar("tokens") as show:
+        outcome = on_chosen_port(args, lambda engine: scoring.run(engine, show), scoring.witness)
+    figures, result = dict.fromkeys(Score._fields), f"{scoring.scored:,} of {len(scoring.tokens):,} tokens"
+    if outcome.verdict == "pass" and (score := scoring.score):
+        figures = score._asdict()
+        result = (
+            f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
+        )
+    standing = standing_of(scoring.model, min(scoring.context, len(scoring.tokens)), chat=False)
+    return conclude(scoring, outcome, scoring.scored, result, _show, args.json, certificate=standing, **figures)
+
+
+def _show(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")

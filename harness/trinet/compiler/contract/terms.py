@@ -1,0 +1,162 @@
+"""The contract: what must be kept, on which text, how surely, and at what cost. Its schema is published from here."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from trinet.compiler.corpus.documents import Unit
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.schema import Record
+from trinet.inference.sampler import COLDEST, HOTTEST
+from trinet.model.formats.compiled import MOST_LEVELS
+from trinet.model.types import Outside
+
+Name = Annotated[str, Field(min_length=1, max_length=80)]
+Share = Annotated[float, Field(ge=0, le=1)]
+TokenCount = Annotated[int, Field(ge=64, le=1 << 20)]
+
+
+class AtMost(Record):
+    max: float = Field(ge=0)
+
+
+class Tail(Record):
+    above: float = Field(gt=0)
+    """A token's KL, in nats, past which it counts."""
+    max: Share
+
+
+class Agreement(Record):
+    min: Share
+
+
+class Ratio(Record):
+    max: float = Field(ge=1)
+
+
+class Protected(Record):
+    mean_kl: AtMost | None = None
+    """KL of the compiled model's next token from the float model's, in nats, at the contract's temperature."""
+    tail_kl: Tail | None = None
+    """The share of tokens whose KL is above a level."""
+    top1_agreement: Agreement | None = None
+    """The share of positions where both models find the same token likeliest."""
+    perplexity_ratio: Ratio | None = None
+    """The compiled model's perplexity over the float model's."""
+    calibration_shift: AtMost | None = None
+    """How far overconfidence moves, either way: the likeliest token's probability less how often it is right."""
+
+
+class Slice(Record):
+    files: list[str] = Field(min_length=1, max_length=1024)
+    """Paths or glob patterns of UTF-8 texts, relative to the contract."""
+    document: Unit = "file"
+    """What counts as one independent sample."""
+    required: bool = True
+    """If false, a failure here gives DOMAIN_RESTRICTED, and the search spends no planes on this slice."""
+    protect: Protected = Protected()
+    """Limits for this slice, which replace the contract's own for the same metrics."""
+
+
+class System(Record):
+    context: int = Field(default=256, ge=2, le=8192)
+    """The longest sequence that is tested, and so covered."""
+    temperature: float = Field(default=0, ge=0, le=HOTTEST)
+    chat: bool = True
+    """Whether prompts go through the model's chat template. If so, the text that is measured does too."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if 0 < self.temperature < COLDEST:
+            raise ValueError(f"the temperature must be 0, or at least {COLDEST}")
+        return self
+
+
+class Answer(Record):
+    prompt: str
+    tokens: int = Field(default=8, ge=1, le=256)
+    """How much of the float model's greedy answer must stay the same."""
+
+
+class Budget(Record):
+    nodes: int | None = Field(default=None, ge=1, le=1024)
+    """The weights must stay in the memory of this many nodes."""
+    planes: float | None = Field(default=None, ge=1, le=CONTRACT.plane_limit)
+    """The most planes a block weight, on average, with all levels counted."""
+
+    @property
+    def memory_metric(self) -> str:
+        return f"memory of the fullest node of {self.nodes}"
+
+
+class Escalation(Record):
+    levels: int = Field(default=3, ge=1, le=MOST_LEVELS)
+    """The most nested levels. With 1 there is no router."""
+    outside: Outside = "escalate"
+    """What the router does outside its envelope."""
+    min_answered: Share = 0.5
+    """With abstain: the least share of positions that it must answer."""
+
+
+class Effort(Record):
+    calibration_tokens: TokenCount = 16384
+    """From all slices together, in equal shares."""
+    search_tokens: TokenCount = 4096
+    """From each slice."""
+    acceptance_tokens: TokenCount = 8192
+    """From each slice. It is exceeded where the limits need more documents."""
+    search_trials: int = Field(default=6, ge=1, le=32)
+    """The most allocations that the search measures."""
+    worst_input_rounds: int = Field(default=6, ge=1, le=256)
+
+
+class Expiry(Record):
+    days: int = Field(default=90, ge=1, le=3650)
+
+
+class Contract(Record):
+    """A precision contract for `trinet compile`."""
+
+    version: int = Field(ge=1, le=1)
+    name: Name
+    domain: dict[Name, Slice] = Field(min_length=1, max_length=32)
+    protect: Protected = Protected()
+    """Limits that hold on every slice."""
+    answers: list[Answer] = Field(default=[], max_length=256)
+    """Prompts whose answer must not change."""
+    worst_input_kl: AtMost | None = None
+    """A limit on the mean KL of the worst input that a search finds."""
+    system: System = System()
+    confidence: float = Field(default=0.95, ge=0.5, le=0.999)
+    """That all bounds hold together."""
+    budget: Budget = Budget()
+    escalation: Escalation = Escalation()
+    evidence: Effort = Effort()
+    expiry: Expiry = Expiry()
+
+    def limits(self, name: str) -> dict[str, Record]:
+        """Each protected metric of a slice, with its limit."""
+        both = (*self.protect, *self.domain[name].protect)
+        return {metric: limit for metric, limit in both if limit is not None}
+
+    def exact_limits(self) -> dict[str, float]:
+        """The budget and the limit on the worst input, under the names that their results have."""
+        limits = {
+            "planes": self.budget.planes,
+            self.budget.memory_metric: self.budget.nodes and 1,
+            "worst_input_kl": self.worst_input_kl and self.worst_input_kl.max,
+        }
+        return {metric: limit for metric, limit in limits.items() if isinstance(limit, int | float)}
+
+    def promises_as(self, other: "Contract") -> bool:
+        """The effort that went into the evidence is no part of the promise."""
+        return self.model_dump(exclude={"evidence"}) == other.model_dump(exclude={"evidence"})
+
+    @model_validator(mode="after")
+    def _binding(self) -> Self:
+        if not any(part.required for part in self.domain.values()):
+            raise ValueError("at least one slice must be required")
+        for name in self.domain:
+            if not self.limits(name):
+                raise ValueError(f"nothing is protected on the slice {name}: give a metric under protect")
+        return self

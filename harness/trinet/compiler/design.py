@@ -1,0 +1,157 @@
+"""Chooses the planes, the levels and the route, from the search text alone."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from trinet.compiler.contract.clauses import clause_of, fewest_documents, least_gain
+from trinet.compiler.contract.evidence import Result
+from trinet.compiler.contract.terms import Contract
+from trinet.compiler.corpus.pieces import Piece, wanted_documents
+from trinet.compiler.evaluate.evaluator import Evaluator
+from trinet.compiler.evaluate.metrics import added_kl, judge
+from trinet.compiler.evaluate.readings import Reading
+from trinet.compiler.evaluate.routing import choose_route
+from trinet.compiler.evaluate.verification import LOWER_LEVEL_DOCUMENTS, budget_results
+from trinet.compiler.evaluate.worst_input import find_worst_input
+from trinet.compiler.progress import Progress
+from trinet.compiler.quantise.allocation import Ladder, mean_planes
+from trinet.compiler.quantise.encoder import Encoder
+from trinet.model.formats.compiled import Route, with_planes
+from trinet.model.types import Network
+
+BASE_SHARE = 0.7
+"""The base's planes, as a share of the top level's."""
+WORST_INPUT_ROOM = 1.5
+WORTH_TRYING = 1.2
+
+
+class Design(NamedTuple):
+    network: Network
+    levels: list[list[int]]
+    route: Route | None
+
+
+class Designer:
+    def __init__(
+        self,
+        contract: Contract,
+        encoder: Encoder,
+        evaluator: Evaluator,
+        pieces: Sequence[Piece],
+        accepted: Mapping[str, int],
+        progress: Progress,
+    ) -> None:
+        """`accepted` is the number of acceptance documents in each slice."""
+        self._contract, self._encoder, self._evaluator = contract, encoder, evaluator
+        self._pieces, self._progress = pieces, progress
+        self._shape, self._ladder = evaluator.reference.shape, Ladder(encoder.matrices)
+        planned = {name: _planned(contract, name, count) for name, count in accepted.items()}
+        self._load = partial(forecast_load, contract, documents=planned)
+        self._compared = sum(min(count, LOWER_LEVEL_DOCUMENTS) for count in accepted.values())
+        self._trials: dict[int, list[Reading]] = {}
+
+    def design(self) -> Design:
+        rung = lowest_passing(self._ladder, self._ladder.highest(self._fits), self._contract, self._try)
+        if rung not in self._trials:
+            self._try(rung)
+        top = self._ladder.planes(rung)
+        network, levels, readings = self._encoder.network(top), [top], [self._trials[rung]]
+        for planes in self._lower_levels(top):
+            if planes != levels[0]:
+                found = self._read(f"nest a level of {self._mean(planes):.2f} planes", with_planes(network, planes))
+                added = added_kl(found, readings[0])
+                if least_gain(self._contract, added, self._compared) > safety_margin(added, self._compared):
+                    levels, readings = [planes, *levels], [found, *readings]
+        means = [self._mean(planes) for planes in levels]
+        with self._progress("route", "margins"):
+            route = choose_route(self._contract, readings, means, self._load, lambda low: self._fits(top, levels[low]))
+        return Design(network, levels, route)
+
+    def _try(self, rung: int) -> float:
+        contract, planes = self._contract, self._ladder.planes(rung)
+        with self._progress(f"round to {self._mean(planes):.2f} planes", "matrices") as step:
+            network = self._encoder.network(planes, step)
+        readings = self._trials[rung] = self._read(f"try {self._mean(planes):.2f} planes", network)
+        results = judge(contract, readings)
+        if limit := contract.worst_input_kl:
+            read, rounds = partial(self._evaluator.read, network), contract.evidence.worst_input_rounds
+            worst = find_worst_input(read, readings, self._shape.vocabulary, rounds)
+            results.append(Result.exact("worst_input_kl", worst.kl * WORST_INPUT_ROOM, limit.max))
+        return self._load(results)
+
+    def _lower_levels(self, top: list[int]) -> list[list[int]]:
+        """Evenly spaced in size, downwards."""
+        count, size = self._contract.escalation.levels - 1, self._mean(top)
+
+        def within(share: float, planes: list[int]) -> bool:
+            return self._mean(planes) <= share * size
+
+        shares = [1 - (1 - BASE_SHARE) * (step + 1) / count for step in range(count)]
+        return [self._ladder.planes(self._ladder.highest(partial(within, share))) for share in shares]
+
+    def _read(self, stage: str, network: Network) -> list[Reading]:
+        with self._progress(stage, "pieces") as step:
+            return self._evaluator.read(network, self._pieces, step)
+
+    def _fits(self, top: list[int], routed: list[int] | None = None) -> bool:
+        return all(result.passed for result in budget_results(self._contract, self._shape, top, routed))
+
+    def _mean(self, planes: list[int]) -> float:
+        return mean_planes(self._shape, planes)
+
+
+def _planned(contract: Contract, name: str, accepted: int) -> int:
+    """With too few documents no planes could earn a certificate, so they are chosen as if there were enough."""
+    return accepted if accepted >= WORTH_TRYING * fewest_documents(contract, name) else wanted_documents(contract, name)
+
+
+SAFETY_ERRORS = 2
+"""Standard errors left between the search's forecast and a limit, since acceptance cannot be tried twice."""
+CLOSE_ENOUGH, AIM = 0.9, 0.96
+FIRST_KL = 0.01
+
+
+def forecast_load(contract: Contract, results: Sequence[Result], documents: Mapping[str, int]) -> float:
+    """The largest share of an allowance that acceptance is likely to show, with so many documents in each slice."""
+    return max(*(_load(contract, result, documents) for result in results if result.required), 1e-6)
+
+
+def safety_margin(losses: Sequence[float], documents: int) -> float:
+    """How far the mean of `documents` more may well lie from the mean of these."""
+    return float(SAFETY_ERRORS * np.std(losses, ddof=len(losses) > 1) * math.sqrt(1 / len(losses) + 1 / documents))
+
+
+def _load(contract: Contract, result: Result, documents: Mapping[str, int]) -> float:
+    if not (result.sample and (losses := result.sample.losses)):
+        return result.load(result.bound)
+    clause = clause_of(contract, result)
+    count = documents[result.slice] if result.slice else sum(documents.values())
+    # What the bound would be with no loss at all is no part of the load, so that the load follows the planes.
+    floor = clause.bound([0], count)
+    if floor >= clause.allowance:
+        return 2 * result.refuted
+    load = (clause.bound(losses, count) + safety_margin(losses, count) - floor) / (clause.allowance - floor)
+    return max(load, result.load(result.long_estimate or result.ideal))
+
+
+def lowest_passing(ladder: Ladder, ceiling: int, contract: Contract, measure: Callable[[int], float]) -> int:
+    """`measure` gives a rung's load, which passes up to 1. If no rung up to `ceiling` is seen to pass, gives that."""
+    wanted = [limit.model_dump()["max"] for name in contract.domain if (limit := contract.limits(name).get("mean_kl"))]
+    failing, passing = -1, ceiling + 1
+    rung = min(ladder.rung_for(min(wanted, default=2 * FIRST_KL) / 2), ceiling)
+    before: tuple[float, float] | None = None
+    for _ in range(contract.evidence.search_trials):
+        load = measure(rung)
+        failing, passing = (failing, rung) if load <= 1 else (rung, passing)
+        if CLOSE_ENOUGH <= load <= 1 or passing - failing == 1:
+            break
+        # A load grows as a power of the KL: the first for KL itself, about the square root for disagreement.
+        point = math.log(max(ladder.predicted_kl[rung], 1e-300)), math.log(load)
+        power = (point[1] - before[1]) / (point[0] - before[0]) if before and before[0] != point[0] else 1
+        target = ladder.predicted_kl[rung] * (AIM / load) ** (1 / min(max(power, 0.3), 1.5))
+        rung, before = min(max(ladder.rung_for(target), failing + 1), passing - 1), point
+    return min(passing, ceiling)

@@ -1,0 +1,1 @@
+"""Compares a rounded model with the float one."""

@@ -1,0 +1,1 @@
+"""The float model whose behaviour is kept."""

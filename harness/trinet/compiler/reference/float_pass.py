@@ -1,0 +1,223 @@
+"""The float model whose behaviour a contract keeps: its forward pass, and gradients through it."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.core.errors import InputError
+from trinet.core.numeric_contract import CONTRACT
+from trinet.model.formats.checkpoint import Checkpoint, Ternary
+from trinet.model.types import Gate, Norm, Shape
+
+Item = TypeVar("Item")
+Singles = NDArray[np.float32]
+Key = tuple[int, str]
+"""A block matrix's layer and kind."""
+Tokens = Sequence[int]
+Taps = dict[Key, tuple[Singles, Singles]]
+"""Each matrix's input, and the gradient at its output, position by channel."""
+Pullback = Callable[[Singles], Singles]
+"""Turns the gradient at a step's output into the gradient at its input."""
+
+BLOCK_QUERIES = 256
+BATCH_TOKENS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class FloatNorm:
+    gains: Singles
+    epsilon: float
+
+    @classmethod
+    def of(cls, norm: Norm) -> "FloatNorm":
+        channels = len(norm.weights.multipliers)
+        gains = np.ldexp(norm.weights.multipliers / math.sqrt(channels), norm.weights.exponent)
+        return cls(gains.astype(np.float32), math.ldexp(norm.epsilon / channels, -2 * CONTRACT.fraction_bits))
+
+    def apply(self, values: Singles) -> tuple[Singles, Pullback]:
+        inverse = 1 / np.sqrt(np.square(values).mean(-1, keepdims=True) + self.epsilon)
+        unit = values * inverse
+
+        def back(gradient: Singles) -> Singles:
+            gradient = gradient * self.gains
+            return np.asarray((gradient - unit * (gradient * unit).mean(-1, keepdims=True)) * inverse)
+
+        return unit * self.gains, back
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    shape: Shape
+    gate: Gate
+    frequencies: NDArray[np.int64]
+    embedding: Singles
+    norms: list[tuple[FloatNorm, FloatNorm]]
+    weights: dict[Key, Singles]
+    final_norm: FloatNorm
+    head: Singles
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Reference":
+        shape, weights = checkpoint.shape, {}
+        for layer in range(shape.layers):
+            for kind in shape.matrices():
+                if isinstance(found := checkpoint.weights(layer, kind), Ternary) or checkpoint.input_norm(layer, kind):
+                    raise InputError("only a Llama model with float matrices can be compiled; run this one as it is")
+                weights[layer, kind] = found.astype(np.float32)
+        embedding = checkpoint.embedding().astype(np.float32)
+        head = embedding if (rows := checkpoint.head()) is None else rows.astype(np.float32)
+        if not all(np.isfinite(array).all() for array in (embedding, head, *weights.values())):
+            raise InputError("a weight is not a finite number")
+        norms = [(FloatNorm.of(a), FloatNorm.of(b)) for a, b in map(checkpoint.layer_norms, range(shape.layers))]
+        final_norm = FloatNorm.of(checkpoint.final_norm())
+        return cls(shape, checkpoint.gate, checkpoint.frequencies, embedding, norms, weights, final_norm, head)
+
+    def states(self, tokens: Tokens) -> Singles:
+        """What the head is multiplied by at each position."""
+        return self.states_of([tokens])[0]
+
+    def states_of(self, sequences: Sequence[Tokens]) -> list[Singles]:
+        """Of several sequences, in one pass over the weights."""
+        return np.split(_Pass(self, sequences, keep=False).states, list(accumulate(map(len, sequences)))[:-1])
+
+    def greedy(self, prompt: Tokens, count: int, stop_tokens: Tokens) -> list[int]:
+        """The likeliest next token, `count` times or up to and with a stop token."""
+        answer: list[int] = []
+        while len(answer) < count and not (answer and answer[-1] in stop_tokens):
+            answer.append(int((self.head @ self.states([*prompt, *answer])[-1]).argmax()))
+        return answer
+
+    def taps(self, sequences: Sequence[Tokens], loss_gradient: Pullback) -> Taps:
+        """`loss_gradient` turns the logits of the sequences, end to end, into a loss's gradient by them."""
+        forward = _Pass(self, sequences, keep=True)
+        return forward.backward(loss_gradient(forward.states @ self.head.T) @ self.head)
+
+
+class _Pass:
+    """Sequences side by side through the layers. With `keep`, each step leaves what its gradient needs."""
+
+    def __init__(self, model: Reference, sequences: Sequence[Tokens], keep: bool) -> None:
+        self._model, self._keep = model, keep
+        # Runs of queries, each with the keys that it may see, so that a long sequence's scores are never all held.
+        self._blocks = [
+            (slice(first, stop := min(first + BLOCK_QUERIES, end)), slice(start, stop))
+            for start, end in pairwise(accumulate(map(len, sequences), initial=0))
+            for first in range(start, end, BLOCK_QUERIES)
+        ]
+        positions = np.concatenate([np.arange(len(tokens)) for tokens in sequences])
+        angles = positions[:, None, None] * np.ldexp(2 * math.pi * model.frequencies, -CONTRACT.phase_bits)
+        self._cosines, self._sines = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+        self._taps: Taps = {}
+        self._branches: list[tuple[Pullback, Pullback]] = []
+        hidden = model.embedding[np.concatenate(sequences)]
+        for layer, norms in enumerate(model.norms):
+            for norm, branch in zip(norms, (self._attention, self._feed_forward), strict=True):
+                normed, norm_back = norm.apply(hidden)
+                added, branch_back = branch(layer, normed)
+                hidden = hidden + added
+                if keep:
+                    self._branches.append((norm_back, branch_back))
+        self.states, self._final_back = model.final_norm.apply(hidden)
+
+    def backward(self, gradient: Singles) -> Taps:
+        gradient = self._final_back(gradient)
+        while self._branches:
+            norm_back, branch_back = self._branches.pop()
+            gradient = gradient + norm_back(branch_back(gradient))
+        return self._taps
+
+    def _linear(self, layer: int, kind: str, inputs: Singles) -> tuple[Singles, Pullback]:
+        weights = self._model.weights[layer, kind]
+
+        def back(gradient: Singles) -> Singles:
+            self._taps[layer, kind] = inputs, gradient
+            return gradient @ weights
+
+        return inputs @ weights.T, back
+
+    def _feed_forward(self, layer: int, inputs: Singles) -> tuple[Singles, Pullback]:
+        (gate, gate_back), (up, up_back) = self._linear(layer, "gate", inputs), self._linear(layer, "up", inputs)
+        silu = self._model.gate == "silu"
+        factor = (np.tanh(gate / 2) + 1) / 2 if silu else np.maximum(gate, 0)
+        opened = gate * factor
+        outputs, down_back = self._linear(layer, "down", opened * up)
+
+        def back(gradient: Singles) -> Singles:
+            gradient = down_back(gradient)
+            slope = factor + opened * (1 - factor) if silu else 2 * factor
+            return gate_back(gradient * up * slope) + up_back(gradient * opened)
+
+        return outputs, back
+
+    def _attention(self, layer: int, inputs: Singles) -> tuple[Singles, Pullback]:
+        shape = self._model.shape
+        (queries, q_back), (keys, k_back), (values, v_back) = (
+            self._linear(layer, kind, inputs) for kind in ("wq", "wk", "wv")
+        )
+        root = math.sqrt(shape.head_size)
+        queries, keys, values = (
+            self._heads(self._rope(queries) / root),
+            self._heads(self._rope(keys)),
+            self._heads(values),
+        )
+        shares, mixed = [], np.empty_like(queries)
+        for asking, seen in self._blocks:
+            scores = queries[:, :, asking] @ keys[:, :, seen].mT
+            scores += np.triu(np.full(scores.shape[-2:], -np.inf, np.float32), asking.start - seen.start + 1)
+            share = softmax(scores)
+            mixed[:, :, asking] = share @ values[:, :, seen]
+            shares += [share] * self._keep
+        outputs, o_back = self._linear(layer, "wo", _channels(mixed))
+
+        def back(gradient: Singles) -> Singles:
+            at_mixed = self._heads(o_back(gradient))
+            at_queries, at_keys, at_values = map(np.zeros_like, (queries, keys, values))
+            for (asking, seen), share in zip(self._blocks, shares, strict=True):
+                at_scores = at_mixed[:, :, asking] @ values[:, :, seen].mT
+                at_scores = share * (at_scores - np.vecdot(at_scores, share)[..., None])
+                at_queries[:, :, asking] = at_scores @ keys[:, :, seen]
+                at_keys[:, :, seen] += (at_scores.mT @ queries[:, :, asking]).sum(1, keepdims=True)
+                at_values[:, :, seen] += (share.mT @ at_mixed[:, :, asking]).sum(1, keepdims=True)
+            through_queries = q_back(self._rope(_channels(at_queries), -1) / root)
+            return through_queries + k_back(self._rope(_channels(at_keys), -1)) + v_back(_channels(at_values))
+
+        return outputs, back
+
+    def _heads(self, values: Singles) -> Singles:
+        """Key-value head, head of its group, position, channel."""
+        shape = self._model.shape
+        return values.reshape(len(values), shape.kv_heads, -1, shape.head_size).transpose(1, 2, 0, 3)
+
+    def _rope(self, values: Singles, direction: int = 1) -> Singles:
+        first, second = np.split(values.reshape(len(values), -1, self._model.shape.head_size), 2, axis=-1)
+        cosines, sines = self._cosines, direction * self._sines
+        turned = np.concatenate([first * cosines - second * sines, second * cosines + first * sines], axis=-1)
+        return np.asarray(turned.reshape(values.shape), np.float32)
+
+
+def batches(items: Iterable[Item], tokens: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Runs of items that are worth one pass together."""
+    batch, size = list[Item](), 0
+    for item in items:
+        if batch and size + tokens(item) > BATCH_TOKENS:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += tokens(item)
+    if batch:
+        yield batch
+
+
+def softmax(scores: Singles) -> Singles:
+    # Far smaller shares would be subnormal, which slows a matmul down a hundredfold.
+    shares = np.exp(np.maximum(scores - scores.max(-1, keepdims=True), -40))
+    return np.asarray(shares / shares.sum(-1, keepdims=True))
+
+
+def _channels(heads: Singles) -> Singles:
+    return heads.transpose(2, 0, 1, 3).reshape(heads.shape[2], -1)

@@ -1,0 +1,84 @@
+"""Changes of scale that leave a model's function as it is, and the one member of each family that is compiled."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.compiler.reference.float_pass import Key, Reference, Singles
+from trinet.model.types import Shape
+
+READERS = {"attention": ("wq", "wk", "wv"), "values": ("wo",), "feed_forward": ("gate", "up"), "neurons": ("down",)}
+"""The four places in a layer where channels can be rescaled, and the matrices that read each."""
+WRITERS = {"values": "wv", "neurons": "up"}
+NORMS = ("attention", "feed_forward")
+
+Factors = dict[Key, Singles]
+"""By layer and place: what each channel is multiplied by. Its readers' columns are divided by the same."""
+
+
+def choose_factors(shape: Shape, choose: Callable[[int, str], NDArray[Any]]) -> Factors:
+    return {
+        (layer, place): choose(layer, place).astype(np.float32) for layer in range(shape.layers) for place in READERS
+    }
+
+
+def column_factors(shape: Shape, factors: Factors, key: Key) -> Singles:
+    layer, kind = key
+    place = next(place for place, kinds in READERS.items() if kind in kinds)
+    if place != "values":
+        return factors[layer, place]
+    # Every query head of a group reads the same value channels.
+    return factors[layer, place].reshape(shape.kv_heads, -1).repeat(shape.heads // shape.kv_heads, axis=0).ravel()
+
+
+def row_factors(shape: Shape, factors: Factors, key: Key) -> Singles:
+    layer, kind = key
+    written = (factors[layer, place] for place, writer in WRITERS.items() if writer == kind)
+    return next(written, np.ones(shape.matrices()[kind][0], np.float32))
+
+
+def by_channel(shape: Shape, place: str, columns: NDArray[Any]) -> NDArray[Any]:
+    """Sums a figure for each of a reader's columns into one for each channel of `place`."""
+    return columns.reshape(shape.kv_heads, -1, shape.head_size).sum(1).ravel() if place == "values" else columns
+
+
+def rescaled(model: Reference, factors: Factors) -> Reference:
+    shape = model.shape
+    weights = {
+        key: matrix * row_factors(shape, factors, key)[:, None] / column_factors(shape, factors, key)
+        for key, matrix in model.weights.items()
+    }
+    norms = [
+        (
+            replace(first, gains=first.gains * factors[layer, NORMS[0]]),
+            replace(second, gains=second.gains * factors[layer, NORMS[1]]),
+        )
+        for layer, (first, second) in enumerate(model.norms)
+    ]
+    return replace(model, weights=weights, norms=norms)
+
+
+def canonical(model: Reference) -> Reference:
+    """Norms' gains become 1, and the rows of `wv` and `up` get length 1. Dead channels are left as they are."""
+
+    def choose(layer: int, place: str) -> NDArray[Any]:
+        if place in NORMS:
+            sizes = model.norms[layer][NORMS.index(place)].gains
+        else:
+            gains = model.norms[layer][place == "neurons"].gains
+            sizes = np.linalg.norm(model.weights[layer, WRITERS[place]] * gains, axis=1)
+        return np.asarray(1 / np.where(sizes == 0, 1, sizes))
+
+    return rescaled(model, choose_factors(model.shape, choose))
+
+
+def disguised(model: Reference, seed: int, octaves: int = 3) -> Reference:
+    """Exactly the same function with other weights: each channel is scaled by a random power of two."""
+    random, shape = np.random.default_rng(seed), model.shape
+    sizes = dict.fromkeys(NORMS, shape.width) | {place: shape.matrices()[kind][0] for place, kind in WRITERS.items()}
+    return rescaled(
+        model, choose_factors(shape, lambda _, place: 2.0 ** random.integers(-octaves, octaves + 1, sizes[place]))
+    )

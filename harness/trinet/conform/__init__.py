@@ -1,1 +1,0 @@
-"""Tests any node against version 1 of the protocol."""

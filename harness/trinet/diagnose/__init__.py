@@ -1,0 +1,1 @@
+"""Tests a node against the protocol, and measures a line."""

@@ -1,0 +1,219 @@
+"""The records of a log, as docs/log-format.md specifies. Decoding checks every type and range given here."""
+
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from trinet.core.text import quoted
+from trinet.core.trits import Integers
+from trinet.inference.generation import PROMPT_PIECE
+from trinet.log.finding import Finding, require
+from trinet.session.evidence import Consequence
+from trinet.wire import v2
+
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Word = Annotated[int, Meta(ge=0, le=2**32 - 1)]
+Rows = Annotated[int, Meta(ge=1, le=2**32 - 1)]
+Long = Annotated[bytes, Meta(min_length=8, max_length=8)]
+Tags = Annotated[bytes, Meta(min_length=8, max_length=1 << 20)]
+Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Seed = Annotated[str, Meta(pattern=r"\A-?[0-9]{1,100}\Z")]
+LONGEST_LABEL = 2000
+Label = Annotated[str, Meta(max_length=LONGEST_LABEL)]
+Reading = Annotated[float, Meta(ge=-1e300, le=1e300)]
+WIDTHS = (1, 2, 4, 8)
+
+
+class Fields(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
+    """An array, not a map: with no keys, none can come twice and be read two ways."""
+
+
+class Tagged(Fields, tag=str.lower, frozen=True):
+    """An array that starts with its class's name."""
+
+
+class Run(Tagged, frozen=True):
+    matrices: list[Label]
+    layers: list[Word]
+    act: Label
+    vectors: Word
+    seed: Seed
+    tokens: list[Word]
+
+
+class Generate(Tagged, frozen=True):
+    prompt: str
+    max_tokens: Word
+    temperature: float
+    seed: Seed
+    start_token: Word
+    stop_tokens: list[Word]
+    tokenizer_sha256: Hash
+    chat_template_sha256: Hash | None
+
+
+class Header(Tagged, frozen=True):
+    started: Label
+    challenge: Annotated[bytes, Meta(min_length=1, max_length=64)]
+    model: Label
+    model_sha256: Hash
+    weights_sha256: Hash
+    planes: Word
+    contract_sha256: Hash
+    tables_sha256: Hash
+    plan: Run | Generate
+    throwaway: bool = False
+    """Whether the signing key was made for this log and then forgotten."""
+
+
+class Node(Tagged, frozen=True):
+    node: Word
+    port: Label
+    answerer: Label
+
+
+class Part(Fields, frozen=True):
+    matrix: Label
+    first_row: Word
+    rows: Rows
+
+
+class Span(Fields, frozen=True):
+    """One piece of work: some rows times some vectors, on one node."""
+
+    node: Word
+    parts: Annotated[tuple[Part, ...], Meta(min_length=1, max_length=7)]
+    first_vector: Word
+    count: Annotated[int, Meta(ge=1, le=PROMPT_PIECE)]
+
+    @property
+    def vectors(self) -> range:
+        return range(self.first_vector, self.first_vector + self.count)
+
+
+class Chunks(Tagged, frozen=True):
+    span: Span
+    op: Literal[1, 4]
+    first_job: Count
+    nonces: bytes
+    tags: Tags
+
+
+class Sparse(Tagged, frozen=True):
+    """Consecutive jobs, with receipts only for those in which neither chunk is all zeros."""
+
+    span: Span
+    op: Literal[1, 4]
+    first_job: Count
+    nonces: bytes
+    tags: Annotated[bytes, Meta(max_length=1 << 20)]
+    jobs: Annotated[int, Meta(ge=1, le=2**62)]
+
+
+class Blocks(Tagged, frozen=True, omit_defaults=True):
+    span: Span
+    vector: Word
+    first_row: Word
+    rows: Rows
+    block_rows: Annotated[int, Meta(ge=1, le=v2.MAX_ROWS)]
+    epoch: Long
+    first_nonce: Long
+    address: Word
+    stamps: Annotated[bytes, Meta(min_length=v2.STAMPS.size, max_length=v2.STAMPS.size)]
+    tags: Tags
+    write_words: Annotated[int, Meta(ge=1, le=42)] = 42
+
+
+class Product(Tagged, frozen=True):
+    span: Span
+    results: bytes
+
+
+class Position(Tagged, frozen=True):
+    token: Word
+    results: list[bytes]
+
+
+class Escalate(Tagged, frozen=True):
+    position: Word
+
+
+class Trouble(Tagged, frozen=True):
+    node: Word | None
+    consequence: Consequence
+    reason: Label
+    where: Label
+    detail: Label
+
+
+class Output(Fields, frozen=True):
+    tokens: list[Word]
+    text: str
+    ended_by: Label
+    logits_sha256: Hash
+
+
+class Power(Fields, frozen=True):
+    supply: Label
+    idle_watts: Reading
+    load_watts: Reading | None
+    joules: Reading | None
+    samples: Count
+    problem: Label | None
+
+    def __post_init__(self) -> None:
+        if self.load_watts is None and not self.problem:
+            raise ValueError("it has neither a reading under load nor a reason")
+
+
+class End(Tagged, frozen=True):
+    verdict: Literal["pass", "fail", "incomplete"]
+    stopped: Label | None
+    output: Output | None
+    energy: Power | None
+
+
+class Resume(Tagged, frozen=True):
+    started: Label
+
+
+Receipts = Chunks | Sparse | Blocks
+Record = Header | Node | Receipts | Product | Position | Escalate | Trouble | End | Resume
+
+
+class Entry(Fields, frozen=True):
+    """A leaf of the tree."""
+
+    index: Count
+    microseconds: Count
+    record: Record
+
+
+encode = msgspec.msgpack.encode
+_DECODER = msgspec.msgpack.Decoder(Entry)
+
+
+def decode(raw: bytes) -> Entry:
+    try:
+        return _DECODER.decode(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Finding(f"it is malformed: {quoted(str(error), 200)}") from None
+
+
+def label(text: str) -> str:
+    """Any text as a `Label`. A file's name, for one, need not be Unicode."""
+    return text.encode(errors="replace").decode()[:LONGEST_LABEL]
+
+
+def narrowed(results: Integers) -> Integers:
+    """In the narrowest little-endian type that holds them."""
+    bits = max(int(results.max()), ~int(results.min())).bit_length()
+    return results.astype(f"<i{next(width for width in WIDTHS if bits < 8 * width)}")
+
+
+def unpack_results(packed: bytes, count: int) -> Integers:
+    width, rest = divmod(len(packed), count)
+    require(width in WIDTHS and not rest, f"{len(packed):,} bytes are not {count:,} results")
+    return np.frombuffer(packed, f"<i{width}")

@@ -1,0 +1,1 @@
+"""Fetches tensors and settings from each kind of file."""

@@ -1,0 +1,81 @@
+"""The vocabulary inside a GGUF file, as a tokenizer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tokenizers
+from gguf import TokenType
+from tokenizers import AddedToken, Regex, decoders, normalizers, pre_tokenizers
+from tokenizers.models import BPE
+
+from trinet.core.errors import InputError
+from trinet.model.formats.checkpoint import setting
+from trinet.model.text.tokenizer import JsonTokenizer, Tokenizer
+
+SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+LONGEST_PIECE = 256
+LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def gguf_tokenizer(metadata: Mapping[str, Any]) -> Tokenizer:
+    family = setting(metadata, "tokenizer.ggml.model", str, "none")
+    if family not in ("gpt2", "llama"):
+        raise InputError(f"the GGUF file's tokenizer ({family}) is not supported: give --tokenizer FILE")
+    try:
+        pieces = setting(metadata, "tokenizer.ggml.tokens", list)
+        vocabulary = {piece: token for token, piece in enumerate(pieces)}
+        tokenizer = (_byte_pairs if family == "gpt2" else _sentence_pieces)(metadata, vocabulary)
+        for piece, kind in zip(pieces, setting(metadata, "tokenizer.ggml.token_type", list, []), strict=False):
+            if kind in (TokenType.CONTROL, TokenType.USER_DEFINED):
+                tokenizer.add_tokens([AddedToken(piece, normalized=False, special=kind == TokenType.CONTROL)])
+    except InputError:
+        raise
+    except Exception as error:  # The library raises nothing narrower.
+        raise InputError(f"the GGUF file's vocabulary is damaged ({error}): give --tokenizer FILE") from error
+    return JsonTokenizer(tokenizer.to_str())
+
+
+def _byte_pairs(metadata: Mapping[str, Any], vocabulary: dict[str, int]) -> Any:
+    # The file only names its way of cutting text into words, and a guess would give other tokens in silence.
+    cutter = setting(metadata, "tokenizer.ggml.pre", str, "unnamed")
+    gpt2_words = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    steps = {
+        "gpt-2": [gpt2_words],
+        "smollm": [pre_tokenizers.Digits(individual_digits=True), gpt2_words],
+        "olmo": [gpt2_words],
+        "llama-bpe": [
+            pre_tokenizers.Split(Regex(LLAMA3_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ],
+    }
+    if cutter not in steps:
+        raise InputError(f"the GGUF file's pre-tokenizer ({cutter}) is not supported: give --tokenizer FILE")
+    merges = [tuple(merge.split(" ")) for merge in setting(metadata, "tokenizer.ggml.merges", list)]
+    if unknown := next((pair for pair in merges if "".join(pair) not in vocabulary), None):
+        raise ValueError(f"the merge {unknown} makes no token")
+    tokenizer = tokenizers.Tokenizer(BPE(vocabulary, merges, ignore_merges=cutter == "llama-bpe"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps[cutter])
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+def _sentence_pieces(metadata: Mapping[str, Any], vocabulary: dict[str, int]) -> Any:
+    # SentencePiece joins the two neighbours that make the best-scored piece, so every cut of a piece is a merge.
+    scores = setting(metadata, "tokenizer.ggml.scores", list)
+    merges = [
+        (piece[:cut], piece[cut:])
+        for piece in sorted(vocabulary, key=lambda piece: -scores[vocabulary[piece]])
+        if len(piece) <= LONGEST_PIECE
+        for cut in range(1, len(piece))
+        if piece[:cut] in vocabulary and piece[cut:] in vocabulary
+    ]
+    tokenizer = tokenizers.Tokenizer(BPE(vocabulary, merges, byte_fallback=True))
+    prefixed = setting(metadata, "tokenizer.ggml.add_space_prefix", bool, True)
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend(SPACE)] * prefixed + [normalizers.Replace(" ", SPACE)]
+    )
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(SPACE, " "), decoders.ByteFallback()])
+    return tokenizer

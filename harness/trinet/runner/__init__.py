@@ -1,0 +1,1 @@
+"""Opens ports as an engine, carries out a task on it, and records how that ended."""

@@ -1,0 +1,1 @@
+"""Greets a node, keeps requests in flight, judges every answer, and retries."""

@@ -1,0 +1,66 @@
+"""The row check: each row's accepted receipts must add up to the model's own dot product."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trinet.core.matrix import Matrix
+from trinet.core.task import Failure, Tally
+from trinet.core.trits import Integers
+from trinet.engine.witness import Witness
+from trinet.engine.work import Work
+from trinet.engine.workload import Piece
+from trinet.verify.report import ROW_SUM, MatrixResult
+
+ORACLE_TILE = 1 << 18
+
+
+class RowCheck:
+    def __init__(self, pieces: Sequence[Piece], witness: Witness) -> None:
+        self.results = {
+            matrix.name: MatrixResult(matrix.name, matrix.rows * len(vectors)) for matrix, vectors in pieces
+        }
+        self.tally, self._witness = Tally(), witness
+        self._pieces = {piece.matrix.name: piece for piece in pieces}
+        self._exact = {matrix.name: np.zeros(matrix.rows, np.int64) for matrix, _ in pieces}
+
+    def resume(self, left: Sequence[Piece]) -> int:
+        """Count as exact every row that an audited log holds, which is all but these. Says how many they are."""
+        for name, (_, vectors) in self._pieces.items():
+            self._exact[name][:] = len(vectors)
+        for part, vectors in left:
+            self._exact[part.name][part.first_row : part.first_row + part.rows] -= len(vectors)
+        for name, result in self.results.items():
+            result.rows_exact = int(self._exact[name].sum())
+        return sum(result.rows_exact for result in self.results.values())
+
+    def add(self, work: Work) -> None:
+        """Count the work's rows that have all their receipts and the right sum."""
+        (part,), (got,), (complete,) = work.stack, work.products(), work.complete()
+        matrix, vectors = self._pieces[part.name]
+        rows = slice(part.first_row, part.first_row + part.rows)
+        due = row_sums(matrix.part(rows.start, rows.stop), work.vectors)
+        exact = got == due
+
+        def describe(vector: int, row: int) -> Failure:
+            where = f"{matrix.name} row {rows.start + row}, vector {work.first_vector + vector}"
+            sums = f"sum to {got[vector, row]}, but the model's weights give {due[vector, row]}"
+            return Failure(ROW_SUM, where, f"its receipts all count and {sums}")
+
+        for vector, row in np.argwhere(complete & ~exact).tolist():
+            self.tally.reject(ROW_SUM, partial(describe, vector, row))
+            if self.tally.rejected[ROW_SUM] == 1:
+                self._witness.troubled(work.node_id, describe(vector, row), "rejected")
+        self._exact[matrix.name][rows] += (complete & exact).sum(axis=0)
+        # Capped, so that a row done twice could not stand in for one that was never done.
+        self.results[matrix.name].rows_exact = int(np.minimum(self._exact[matrix.name], len(vectors)).sum())
+
+
+def row_sums(matrix: Matrix, vectors: Integers) -> NDArray[np.int64]:
+    """The oracle: from the model's own integers, with no digits, chunks or packing. Float64 holds every sum exactly."""
+    step = max(1, ORACLE_TILE // matrix.columns)
+    columns = vectors.T.astype(float)
+    tiles = [matrix.weights[row : row + step].astype(float) @ columns for row in range(0, matrix.rows, step)]
+    return np.concatenate(tiles).T.astype(np.int64)
