@@ -35,7 +35,7 @@ def generate(model, port, tokens, path=None, protocol=None):
         path.unlink(missing_ok=True)
     with trinet.GenerationLog(path, generation) if path else nullcontext() as log:
         connection = trinet.Connection(port, protocol=protocol)
-        outcome = carry_out(lambda engine: list(generation.stream(engine)), connection, witness=log)
+        outcome = carry_out(lambda engine: list(generation.stream(engine)), connection, log or generation.task)
     assert outcome.verdict == "pass" and len(generation.tokens) == tokens
 
 

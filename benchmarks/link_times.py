@@ -9,10 +9,9 @@ import numpy as np
 
 from trinet import Connection, Plan, connect, load_model, run
 from trinet.engine.base import Engine
-from trinet.link.base import Link
+from trinet.link.base import DEFAULT_WINDOW, MAX_WINDOW_RTSCTS, Link
 from trinet.link.usb_bridge import DEFAULT_BAUD, actual_baud
 from trinet.model.types import Model
-from trinet.session.window import DEFAULT_WINDOW, MAX_WINDOW_RTSCTS
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 from trinet_rtl.baud import CLOCK_HZ
@@ -58,10 +57,12 @@ def _timed(
         if protocol == "resident":
             one_token(engine, model)
         loaded()
-        started, sent, received = now(), engine.tally.bytes_sent, engine.tally.bytes_received
+        started, sent, received = now(), engine.task.tally.bytes_sent, engine.task.tally.bytes_received
         one_token(engine, model)
         seconds = now() - started
-        return Token(seconds, engine.tally.bytes_sent - sent, engine.tally.bytes_received - received, started - seconds)
+        return Token(
+            seconds, engine.task.tally.bytes_sent - sent, engine.task.tally.bytes_received - received, started - seconds
+        )
 
 
 def uart_token(model: Model, protocol: str, baud: int = DEFAULT_BAUD, rtscts: bool = False) -> Token:

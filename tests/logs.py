@@ -37,7 +37,7 @@ def log_run(path, model, plan=None, **options):
 def log_text(path, model, prompt="ab", tokens=4, temperature=0, generation=None, **options):
     generation = generation or Generation(model, prompt, tokens, temperature=temperature, challenge=CHALLENGE)
     with GenerationLog(path, generation, OPERATOR) as log:
-        carry_out(lambda engine: list(generation.stream(engine)), connection(**options), witness=log)
+        carry_out(lambda engine: list(generation.stream(engine)), connection(**options), log)
     return generation
 
 

@@ -18,7 +18,7 @@ _HOMES = {
     "Matrix": "core.matrix",
     "Plan": "verify.plan",
     "PublicKey": "log.signing",
-    "Report": "verify.report",
+    "Report": "verify.job",
     "ResumedLog": "audit.resume",
     "RunLog": "log.recorder",
     "Scoring": "inference.scoring",

@@ -15,7 +15,7 @@ from logs import OPERATOR, edited, forge, log_run, log_text, nodes, read
 from support import trinet
 from trinet import Plan, RunLog, audit_log
 from trinet.cli.main import main
-from trinet.runner.power import Energy
+from trinet.core.task import Energy
 
 MARKUP = "</pre><script>alert(1)</script>\x1b[2J\u202e'\\"
 
@@ -72,7 +72,7 @@ def test_the_report_marks_the_matrix_that_failed(cli, tiny, tmp_path):
 
 def test_energy_is_given_as_the_operators_claim(cli, tiny, tmp_path):
     with RunLog(tmp_path / "e.log", Plan(), tiny) as log:
-        log.concluded("incomplete", None, Energy("<b>supply", 1.5, 2.0, 4.0, 20))
+        log.on_end("incomplete", None, Energy("<b>supply", 1.5, 2.0, 4.0, 20))
     assert cli("report e.log --json", status=3)["energy"]["joules"] == 4
     assert "unverified claim: 1.500 W idle" in (page := (tmp_path / "e.log.html").read_text()) and "<b>" not in page
 

@@ -17,7 +17,7 @@ from trinet.engine.freivalds import Freivalds
 from trinet.inference.prompt import prompt_tokens
 from trinet.log import container
 from trinet.log.finding import Finding
-from trinet.log.records import Blocks, Chunks, Node, Position, Power, Product, Trouble
+from trinet.log.records import Blocks, Chunks, Node, Position, Power, Results, Trouble
 from trinet.wire.common import DEFAULT_NODE_ID
 
 
@@ -155,7 +155,7 @@ def test_a_chat_is_not_a_raw_prompt(tiny, tmp_path):
 
 
 def test_a_runs_results_are_not_a_position(honest, verdict):
-    product = honest["run"][places(honest["run"], Product)[0]]
+    product = honest["run"][places(honest["run"], Results)[0]]
     assert "every matrix" in verdict([honest["text"][0], replace(product, results=bytes(7))]).failure.detail
 
 

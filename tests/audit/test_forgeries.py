@@ -28,7 +28,7 @@ from trinet.core.challenge import derived_seed
 from trinet.engine.freivalds import Freivalds
 from trinet.inference.sampler import Sampler
 from trinet.log import records
-from trinet.log.records import Blocks, Chunks, End, Node, Part, Position, Product, Resume, Trouble
+from trinet.log.records import Blocks, Chunks, End, Node, Part, Position, Results, Resume, Trouble
 from trinet.wire.common import DEFAULT_NODE_ID
 
 EXPECT = Expectations(OPERATOR.public, challenge=CHALLENGE)
@@ -73,7 +73,7 @@ def test_the_forgers_tools_alone_fail_nothing(honest, verdict):
 @pytest.mark.parametrize("errors", ERRORS.values(), ids=ERRORS)
 def test_a_wrong_result_is_named(honest, caught, errors):
     log = honest["resident"]
-    at = places(log, Product)[1]
+    at = places(log, Results)[1]
     failure = caught(edited(log, at, results=with_errors(log[at].results, 3 * 16, errors)), "is right")
     assert (failure.record, failure.matrix, failure.row) == (at, "0.wk", 5)
     log = honest["cpu"]
@@ -87,7 +87,7 @@ def test_a_wrong_result_is_named(honest, caught, errors):
 def test_recomputing_does_not_lean_on_freivalds(honest, caught, monkeypatch, depth):
     monkeypatch.setattr(Freivalds, "accepts", lambda *_: True)
     log = honest["resident"]
-    at = places(log, Product)[1]
+    at = places(log, Results)[1]
     failure = caught(edited(log, at, results=with_errors(log[at].results, 48, {21: 1})), "vector 1", **depth)
     assert (failure.record, failure.row) == (at, 5)
 
@@ -177,7 +177,7 @@ def test_whole_pieces_of_work_cannot_be_dropped_repeated_or_moved(honest, caught
     caught([*start, *first[:3], *second[:3], first[3], second[3], *third, *end], "results of the work before")
     log_run(tmp_path / "long", tiny, Plan(["wk"], vectors=97), protocol="dot6")
     log = read(tmp_path / "long")
-    caught(log[:2] + log[places(log, Product)[0] + 1 :], "has vector 96 where 0 is due", Expectations())
+    caught(log[:2] + log[places(log, Results)[0] + 1 :], "has vector 96 where 0 is due", Expectations())
 
 
 def test_a_second_node_cannot_count_rows_again(honest, caught):

@@ -25,13 +25,14 @@ from trinet import (
 )
 from trinet.audit import text_replay
 from trinet.audit.auditor import Auditor
+from trinet.core.task import Peer
 from trinet.engine.freivalds import Freivalds
 from trinet.inference import generation as generation_module
 from trinet.link.base import LinkLostError
 from trinet.link.in_process import VirtualLink
 from trinet.log import writer
 from trinet.log.container import LogReader
-from trinet.log.records import Product, narrowed
+from trinet.log.records import Results, narrowed
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 
@@ -99,7 +100,7 @@ def test_a_text_on_several_planes_with_a_chat_template(tmp_path, protocol, count
 
 def test_a_text_in_many_batches_that_ends_at_a_stop_token(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(text_replay, "BATCH_POSITIONS", 2)
-    monkeypatch.setattr(generation_module, "PROMPT_PIECE", 3)
+    monkeypatch.setattr(generation_module, "PROMPT_BATCH", 3)
     free = log_text(tmp_path / "free", tiny, "a prompt", 6, 20, port="cpu")
     model = replace(tiny, stop_tokens=(free.tokens[4],))
     generation = log_text(tmp_path / "log", model, "a prompt", 6, 20)
@@ -168,7 +169,7 @@ def test_a_run_resumes_from_any_record(tiny, tmp_path, before, after):
     for size in range(1, len(log)):
         old, new = forge(tmp_path / "old", log[:size]), tmp_path / f"new{size}"
         report = resume(old, new, tiny, port=nodes(*[None] * after), protocol="dot6" if size % 4 == 0 else "resident")
-        done = sum(log[at].span.parts[0].rows * 2 for at in places(log[:size], Product))
+        done = sum(log[at].span.parts[0].rows * 2 for at in places(log[:size], Results))
         assert (report.verdict, report.rows_resumed) == ("pass", done)
         assert list(LogReader(new))[:size] == list(LogReader(old))
         assert passes(new, tiny).coverage["resumed"] == 1
@@ -203,7 +204,7 @@ def test_a_log_that_changes_after_its_audit_is_not_signed_again(tiny, tmp_path, 
 def test_a_thread_that_outlives_an_interrupt_adds_nothing(tiny, tmp_path):
     with pytest.raises(KeyboardInterrupt), RunLog(tmp_path / "log", PLAN, tiny) as log:
         raise KeyboardInterrupt
-    log.joined(1, "late", "")
+    log.on_node(Peer("late", "", 1))
     assert audit_log(tmp_path / "log", tiny).stopped == 'the operator left it unfinished, and says "interrupted"'
 
 

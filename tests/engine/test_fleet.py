@@ -46,11 +46,11 @@ def test_a_model_too_large_for_one_node_is_resident_across_several(bundled):
     def second_pass(links):
         with connect(Connection(links, KEYS)) as engine:
             for _ in range(2):
-                before = engine.tally.bytes_sent
+                before = engine.task.tally.bytes_sent
                 for matrix in bundled.matrices[:7]:
                     vectors = random_vectors(1, matrix.columns)
                     assert (engine.multiply([matrix], vectors)[0] == exact(matrix, vectors)).all()
-            return engine.tally.bytes_sent - before
+            return engine.task.tally.bytes_sent - before
 
     assert second_pass(fleet(1, capacity=14_336)) > 8 * second_pass(fleet(4, capacity=14_336))
 

@@ -50,7 +50,7 @@ def test_weights_that_change_under_an_open_connection_are_loaded_again(tiny, int
         else:
             bytes_sent(link.node, tiny)
         assert (engine.multiply([matrix], vectors)[0] == exact(matrix, vectors)).all()
-        assert engine.tally.retries == 1
+        assert engine.task.tally.retries == 1
 
 
 def test_a_model_larger_than_the_node_is_paged(bundled):

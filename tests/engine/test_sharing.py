@@ -55,7 +55,7 @@ def test_weights_that_are_gone_make_room_for_those_in_use():
         sent = []
         for _ in range(3):
             assert is_right(engine, new) and is_right(engine, kept)
-            sent.append(engine.tally.bytes_sent)
+            sent.append(engine.task.tally.bytes_sent)
     assert sent[2] - sent[1] < 4000
 
 
@@ -107,7 +107,7 @@ def test_another_host_loads_other_weights_while_this_one_stalls(monkeypatch, jum
         monkeypatch.setattr(v2_groups.secrets, "randbits", lambda bits: jumps[0] << 20)
         link.loses, link.meanwhile = True, another_host
         assert is_right(engine, ours)
-    assert link.meanwhile is None and not engine.tally.rejected
+    assert link.meanwhile is None and not engine.task.tally.rejected
 
 
 def test_two_hosts_do_not_take_a_node_from_each_other_for_ever():
@@ -130,4 +130,4 @@ def test_a_lossy_network_costs_no_second_look_at_the_whole_memory():
     node.answer = lambda frame: digests.append(frame[0] == Op.DIGEST) or answer(frame)
     with connect(Connection(BadNetwork(node, 0.05), KEYS)) as engine:
         assert is_right(engine, matrix)
-    assert engine.tally.retries > 20 and sum(digests) < 40
+    assert engine.task.tally.retries > 20 and sum(digests) < 40

@@ -13,6 +13,7 @@ from tiny_models import Tiny
 from trinet import load_model
 from trinet.core.errors import CheckError, InputError, LinkError
 from trinet.core.numeric_contract import CONTRACT, json_sha256
+from trinet.core.task import Task
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
 from trinet.inference import parallel
@@ -166,13 +167,13 @@ def test_a_narrow_accumulator_that_real_work_would_not_show_is_caught_before_any
     assert np.array_equal(narrow.advance(generation.prompt_tokens), honest.advance(generation.prompt_tokens))
     with pytest.raises(CheckError, match=r"conformance vector failed at 0\.down row"):
         next(generation.stream(engine))
-    assert (generation.tokens, engine.tally.rejected) == ([], {"conformance": 1})
+    assert (generation.tokens, generation.task.tally.rejected) == ([], {"conformance": 1})
 
 
 def test_probes_come_first_and_then_when_the_challenge_says(bundled):
     def moments(challenge):
         watched = Watched()
-        probed = ProbedEngine(watched, challenge)
+        probed = ProbedEngine(watched, challenge, Task())
         for _ in range(1500):
             probed.multiply(bundled.matrices[1:2], np.zeros((1, 320), np.int16))
         return [index for index, (_, vectors) in enumerate(watched.calls) if vectors.any()]

@@ -9,10 +9,10 @@ import pytest
 from tiny_models import Tiny, Type, tc02_bytes, trained_tokenizer
 from trinet.cli.main import main
 from trinet.core.numeric_contract import json_sha256
-from trinet.engine.node import NodeEngine
 from trinet.link.in_process import VirtualLink
 from trinet.model.types import Shape
 from trinet.runner import connection
+from trinet.verify.rows import RowCheck
 from trinet.virtual.faults import Fault, FaultyNode
 
 GENERATE = ["generate", "def", "--tokens", 4, "--challenge", "00"]
@@ -165,10 +165,8 @@ def test_bad_input_gets_one_line(trinet, tmp_path, monkeypatch, arguments, cause
     [(["--act", "conformance", "--vectors", 3], "conformance", 3, 364), (["--prompt", "def f"], "prompt", 6, 127)],
 )
 def test_run_takes_conformance_vectors_or_a_prompts_activations(as_json, monkeypatch, options, act, vectors, peak):
-    sent, stream = [], NodeEngine.stream
-    monkeypatch.setattr(
-        NodeEngine, "stream", lambda self, works, last: stream(self, sent.extend(works) or sent, last=last)
-    )
+    sent, add = [], RowCheck.add
+    monkeypatch.setattr(RowCheck, "add", lambda self, work: add(self, sent.append(work) or work))
     result = as_json("run", "--layers", 5, "--matrices", "wk", "--protocol", "dot6", *options)
     assert (result["verdict"], result["act"], result["rows_exact"]) == ("pass", act, 64 * vectors)
     assert abs(sent[0].vectors[:2]).max(axis=1).tolist() == [peak, peak]

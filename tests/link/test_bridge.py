@@ -59,5 +59,5 @@ def test_paging_loads_the_weights_once_for_a_whole_batch():
     for count in 1, 10:
         with connect(Connection(Bridge(TimedNode(keyed_node(capacity=4096))), KEYS)) as engine:
             engine.multiply([matrix], random_vectors(count, 320))
-            sent.append(engine.tally.bytes_sent)
+            sent.append(engine.task.tally.bytes_sent)
     assert sent[1] < 1.5 * sent[0]

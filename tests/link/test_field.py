@@ -86,7 +86,7 @@ def test_a_product_has_no_job_for_a_chunk_of_zeros(protocol):
     with connect(Connection(VirtualLink(node), KEYS, protocol=protocol)) as engine:
         assert np.array_equal(engine.multiply([matrix], vectors)[0], exact(matrix, vectors))
         assert not engine.multiply([matrix], 0 * vectors)[0].any()
-    assert all(jobs) and len(jobs) == engine.tally.receipts > 0
+    assert all(jobs) and len(jobs) == engine.task.tally.receipts > 0
 
 
 def test_a_token_on_mac32_takes_a_sixth_fewer_jobs_than_a_run(capsys):

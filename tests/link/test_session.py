@@ -6,8 +6,8 @@ import pytest
 
 from support import KEY, KEYS, PROTOCOLS, Tampered, keyed_node, random_matrix, random_vectors, run_on, splice
 from trinet import CheckError, Connection, Plan, connect, run
+from trinet.core.task import Task
 from trinet.engine.chunks import ChunkJobs
-from trinet.engine.witness import Witness
 from trinet.link.base import LinkLostError
 from trinet.link.in_process import VirtualLink
 from trinet.virtual.node import VirtualNode
@@ -42,14 +42,15 @@ class Watched(VirtualLink):
         self.reopened += 1
 
 
-class Listener(Witness):
+class Listener(Task):
     def __init__(self):
+        super().__init__()
         self.heard = []
 
-    def joined(self, node_id, port, answerer):
+    def on_node(self, peer):
         self.heard.append("joined")
 
-    def troubled(self, node_id, failure, consequence):
+    def on_trouble(self, node_id, failure, consequence):
         self.heard.append(consequence)
 
 
@@ -163,7 +164,7 @@ def test_a_product_that_lacks_one_receipt_is_not_given(monkeypatch):
     matrices, vectors = [random_matrix(2, 4, planes=2)] * 2, random_vectors(1, 4)
     with connect(Connection(VirtualLink(keyed_node()), KEYS, protocol="mac32")) as engine:
         engine.multiply(matrices, vectors)
-        assert (engine.tally.receipts, engine.tally.setup_receipts) == (48, 0)
+        assert (engine.task.tally.receipts, engine.task.tally.setup_receipts) == (48, 0)
         monkeypatch.setattr(ChunkJobs, "credit", lambda group, answers, ok: credit(group, answers, ok.cumsum() > 1))
         with pytest.raises(CheckError, match="lacks one of its receipts"):
             engine.multiply(matrices, vectors)

@@ -90,11 +90,11 @@ def test_the_worst_input_and_the_budget_are_those_of_the_default_system(routed, 
 
 def test_each_level_answers_its_own_positions(routed):
     model, low, top = (load_model(routed[0], level=level) for level in (None, 0, 1))
-    assert generated(model, SURE).envelope.left_at is None
+    assert generated(model, SURE).left_envelope_at is None
     assert generated(model, SURE).logits_sha256 == generated(low, SURE).logits_sha256
     assert generated(model, UNSURE).logits_sha256 == generated(top, UNSURE).logits_sha256
     assert generated(low, UNSURE).logits_sha256 != generated(top, UNSURE).logits_sha256
-    assert generated(model, SURE, 30).envelope.left_at == 24
+    assert generated(model, SURE, 30).left_envelope_at == 24
 
 
 def test_what_was_judged_is_what_runs(routed, opened):
@@ -102,7 +102,7 @@ def test_what_was_judged_is_what_runs(routed, opened):
     scoring = Scoring(model, TURNING)
     pieces = [Piece("words", "", (model.start_token, *scoring.tokens))]
     low, top = (Evaluator(opened[0]).read(network, pieces) for network in (model.router.network, model.network))
-    assert 2 < generated(model, TURNING).envelope.left_at < len(scoring.tokens)
+    assert 2 < generated(model, TURNING).left_envelope_at < len(scoring.tokens)
     judged = routed_readings(route, low, top)[0].tokens["surprise"].mean()
     assert np.log(scoring.run(CpuEngine()).perplexity) == pytest.approx(judged, abs=1e-4)
     assert min(abs(judged - level[0].tokens["surprise"].mean()) for level in (low, top)) > 1e-3
@@ -116,7 +116,7 @@ def test_the_auditor_derives_the_decisions(routed, tmp_path, monkeypatch, prompt
     verdict = audit_log(tmp_path / "log", model, keys=KEYS)
     assert verdict.verdict == "pass"
     assert (verdict.coverage["left_envelope_at"], verdict.coverage["text"]) == (
-        generation.envelope.left_at,
+        generation.left_envelope_at,
         generation.text,
     )
     assert "so was the router's decision at every position" in verdict.shown

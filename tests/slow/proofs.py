@@ -4,7 +4,7 @@ from amaranth import Assert, Assume, Module, Mux, Signal
 from amaranth.back import rtlil
 from amaranth.lib.fifo import SyncFIFOBuffered
 
-from trinet.session.window import MAX_WINDOW
+from trinet.link.base import MAX_WINDOW
 from trinet.wire.common import FLUSH
 from trinet_rtl.key_store import KeyStore
 from trinet_rtl.node import ANSWER_QUEUE

@@ -16,15 +16,15 @@ from trinet.audit.run_replay import RunReplay
 from trinet.audit.tags import TagCheck
 from trinet.audit.text_replay import TextReplay
 from trinet.audit.verdict import Timeline, Verdict, none_stated
-from trinet.certificate.loading import load_model
 from trinet.core.errors import InputError
+from trinet.core.task import Energy
 from trinet.core.text import quoted, quoted_name
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.log import records
 from trinet.log.container import LogReader
 from trinet.log.finding import Finding, require
+from trinet.model.load import read_model
 from trinet.model.types import Model
-from trinet.runner.power import Energy
 from trinet.wire.common import TAG_SIZE
 
 MAX_NODES = 1024
@@ -45,7 +45,7 @@ def audit_log(
 
     With `strict`, a log fails unless its signer, its challenge and its plan were stated.
     """
-    auditor = Auditor(path, model or load_model(), expect or Expectations(), keys, ProductCheck(sample, full))
+    auditor = Auditor(path, model or read_model(), expect or Expectations(), keys, ProductCheck(sample, full))
     return auditor.judge(strict)
 
 
@@ -117,7 +117,7 @@ class Auditor:
                 self._working = True
                 replay.add_receipts(index, record)
                 timeline.add(timeline.microseconds, "receipts", len(record.tags) // TAG_SIZE)
-            case records.Product() | records.Position():
+            case records.Results() | records.Position():
                 self._working = True
                 require(replay.ledger.nodes or not self._tags, "keys were given, and these results have no receipts")
                 replay.add_results(index, record)
@@ -224,7 +224,7 @@ class Auditor:
             yield f"{products.recomputed:,} of them were also recomputed"
         if isinstance(replay, TextReplay):
             yield "every norm, attention, gate and token, and the text, were derived again from checked results"
-            if replay.generation.envelope:
+            if self._model.router:
                 yield "so was the router's decision at every position"
         if self._tags:
             yield f"{self._tags.receipts:,} receipts verify under the nodes' keys"

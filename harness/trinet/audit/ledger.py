@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.matrix import Matrix
+from trinet.core.task import node_name
 from trinet.core.text import quoted
 from trinet.engine.work import Stack, chunk_jobs, height
 from trinet.log.finding import Finding, require
 from trinet.log.records import Blocks, Node, Part, Receipts, Span, Sparse
-from trinet.session.keys import node_name
 from trinet.wire.common import TAG_SIZE
 
 NONCE_SIZE = 4

@@ -8,7 +8,7 @@ from trinet.audit.ledger import Ledger, RowCounts
 from trinet.audit.products import ProductCheck
 from trinet.audit.tags import TagCheck
 from trinet.core.matrix import Matrix
-from trinet.log.records import End, Position, Product, Receipts
+from trinet.log.records import End, Position, Receipts, Results
 
 
 class Replay(ABC):
@@ -35,7 +35,7 @@ class Replay(ABC):
     def add_receipts(self, index: int, receipts: Receipts) -> None: ...
 
     @abstractmethod
-    def add_results(self, index: int, record: Product | Position) -> None: ...
+    def add_results(self, index: int, record: Results | Position) -> None: ...
 
     def flush(self) -> None:  # noqa: B027
         """Check whatever has been held back for a batch."""

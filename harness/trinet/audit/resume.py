@@ -11,12 +11,12 @@ from trinet.core.errors import InputError
 from trinet.log import records
 from trinet.log.container import LogReader
 from trinet.log.finding import Finding
-from trinet.log.recorder import FilePath, RunLogBase, now
+from trinet.log.recorder import FilePath, Log, now
 from trinet.log.signing import SigningKey
 from trinet.model.types import Model
 
 
-class ResumedLog(RunLogBase):
+class ResumedLog(Log):
     """Audits the old log first, since this key is about to sign it. Run `plan` with `left` as its pieces."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The audit of a run. It holds one count a row and one piece of work a node, however long the log is."""
+"""The audit of a run. It holds one count a row and one assignment of work a node, however long the log is."""
 
 from functools import cached_property
 from itertools import pairwise
@@ -12,9 +12,9 @@ from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck
 from trinet.core.challenge import derived_seed
 from trinet.core.trits import Integers
-from trinet.engine.workload import Piece, Workload
+from trinet.engine.workload import Assignment, Workload
 from trinet.log.finding import Finding, require
-from trinet.log.records import End, Position, Product, Receipts, Run, Span, Sparse, unpack_results
+from trinet.log.records import End, Position, Receipts, Results, Run, Span, Sparse, unpack_results
 from trinet.model.types import Model
 from trinet.verify.plan import SEED_PURPOSE, Plan
 
@@ -57,8 +57,8 @@ class RunReplay(Replay):
         if self._tags:
             self._tags.check(index, receipts, self.ledger.stack(span), self._vectors_of(span), self.plan.digits)
 
-    def add_results(self, index: int, record: Product | Position) -> None:
-        if not isinstance(record, Product) or self._awaited.pop(record.span.node, None) != record.span:
+    def add_results(self, index: int, record: Results | Position) -> None:
+        if not isinstance(record, Results) or self._awaited.pop(record.span.node, None) != record.span:
             raise Finding("these results do not follow their receipts: a record is missing, repeated or out of order")
         span, (matrix,) = record.span, self.ledger.stack(record.span)
         results = unpack_results(record.results, span.count * matrix.rows).reshape(span.count, -1)
@@ -71,14 +71,14 @@ class RunReplay(Replay):
         self.ledger.receipted.all[:] = self.checked.all
         self._awaited.clear()
 
-    def left(self) -> list[Piece]:
-        pieces = []
+    def left(self) -> list[Assignment]:
+        assignments = []
         for matrix in self.matrices:
             counts = self.checked.by_matrix[matrix.name]
             for start, stop in pairwise([0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), matrix.rows]):
                 if counts[start] < self.planned:
-                    pieces.append(Piece(matrix.part(start, stop), range(counts[start], self.planned)))
-        return pieces
+                    assignments.append(Assignment(matrix.part(start, stop), range(counts[start], self.planned)))
+        return assignments
 
     def require_whole(self, end: End) -> None:
         self.checked.require(self.planned, "result")
@@ -91,11 +91,11 @@ class RunReplay(Replay):
         return {"work": self.work, **self.facts, "act": self.plan.act, "vectors": self.planned}
 
     @cached_property
-    def _sweep(self) -> Workload:
+    def _workload(self) -> Workload:
         """A prompt's vectors cost a forward pass, which waits until the log has met every expectation."""
-        return self.plan.sweep(self._model)
+        return self.plan.workload(self._model)
 
     def _vectors_of(self, span: Span) -> Integers:
         if span.node not in self._vectors or self._vectors[span.node][0] != span:
-            self._vectors[span.node] = span, self._sweep.activations(self.ledger.stack(span)[0], span.vectors)
+            self._vectors[span.node] = span, self._workload.activations(self.ledger.stack(span)[0], span.vectors)
         return self._vectors[span.node][1]

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from trinet.core.errors import InputError
+from trinet.core.task import node_name
 from trinet.core.trits import Integers, Trits, cut, pack_pairs, to_digits
 from trinet.engine.pages import row_words, vector_writes
 from trinet.engine.work import Stack, chunks_a_row, height, locate_row, row_name, stacked_trits
 from trinet.log.finding import Finding, require
 from trinet.log.records import Blocks, Chunks, Receipts, Sparse
-from trinet.session.keys import node_name
 from trinet.wire import v1, v2
 from trinet.wire.common import MAGIC, TAG_SIZE, Answers, Op, Status, sign_all
 

@@ -20,8 +20,9 @@ from trinet.engine.base import Engine
 from trinet.inference.decoder import Decoder, Logits
 from trinet.inference.generation import DEFAULT_TOKENS, SEED_PURPOSE, Generation
 from trinet.inference.parallel import threads_for
+from trinet.inference.router import RoutedDecoder
 from trinet.log.finding import Finding, require
-from trinet.log.records import End, Escalate, Generate, Output, Position, Product, Receipts, Sparse, unpack_results
+from trinet.log.records import End, Escalate, Generate, Output, Position, Receipts, Results, Sparse, unpack_results
 from trinet.model.types import Model
 
 BATCH_POSITIONS = 256
@@ -35,7 +36,8 @@ class TextReplay(Replay, Engine):
     def __init__(
         self, plan: Generate, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None
     ) -> None:
-        super().__init__(model.first_network.matrices, products, tags)
+        self._routed = RoutedDecoder(model, Decoder(model.network, self))
+        super().__init__(self._decoder.network.matrices, products, tags)
         chat, seed = plan.chat_template_sha256 is not None, int(plan.seed)
         self.generation = Generation(
             model, plan.prompt, plan.max_tokens, temperature=plan.temperature, seed=seed, chat=chat, challenge=challenge
@@ -46,15 +48,16 @@ class TextReplay(Replay, Engine):
         self.facts |= {"chat": chat} if model.chat_template else {}
         self.usual = {"tokens": DEFAULT_TOKENS, "temperature": 0, "chat": True}
         self.seeded, self.seed_from_challenge = plan.temperature > 0, seed == derived_seed(challenge, SEED_PURPOSE)
-        self._decoder = Decoder(model.first_network, self)
-        self._routing = self.generation.envelope
-        """None once the top level is running."""
         self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
         self._batch: dict[int, Position] = {}
         """Positions that wait to be checked, by their records' indices."""
         self._receipts: defaultdict[str, list[tuple[int, Receipts]]] = defaultdict(list)
         self._held_bytes = self._positions = self._receipted_positions = 0
         self._surprise_bits = 0.0
+
+    @property
+    def _decoder(self) -> Decoder:
+        return self._routed.decoder
 
     @property
     def text(self) -> str:
@@ -69,7 +72,7 @@ class TextReplay(Replay, Engine):
             self._receipts[receipts.span.parts[0].matrix].append((index, receipts))
             self._held_bytes += len(receipts.tags)
 
-    def add_results(self, index: int, record: Product | Position) -> None:
+    def add_results(self, index: int, record: Results | Position) -> None:
         if not isinstance(record, Position) or len(record.results) != len(self.matrices):
             raise Finding("it does not hold one position's results for every matrix")
         self._positions += 1
@@ -91,8 +94,8 @@ class TextReplay(Replay, Engine):
             if record.token >= generation.model.shape.vocabulary:
                 raise Finding(f"the token {record.token} is outside the vocabulary", index)
         with threads_for(generation.model.shape):
-            hidden = self._decoder.advance([record.token for record in self._batch.values()])
-            left_at = self._routing.follow(self._decoder.logit_rows(hidden)) if self._routing else None
+            hidden = self._routed.advance([record.token for record in self._batch.values()])
+            left_at = self._routed.left_at if self._routed.outside else None
             logits = self._decoder.logit_rows(hidden[max(len(sequence) - 1 - first, 0) :])
             for position, (index, record) in enumerate(self._batch.items(), first):
                 if generation.ended_by:
@@ -108,12 +111,12 @@ class TextReplay(Replay, Engine):
 
     def escalate(self, record: Escalate) -> None:
         self.flush()
-        routing, network = self._routing, self.generation.model.network
-        if routing is None or routing.router.outside != "escalate" or routing.left_at != record.position:
+        if self._routed.outside != "escalate" or self._routed.left_at != record.position:
             raise Finding(f"the router does not escalate at position {record.position}")
         self._require_no_spare_receipts()
         self.ledger.require_settled()
-        self.matrices, self._decoder, self._routing = network.matrices, self._decoder.fresh(network), None
+        self._routed.escalate()
+        self.matrices = self._decoder.network.matrices
         self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
         self._positions = self._receipted_positions = 0
         self.ledger.begin(self.matrices)
@@ -131,7 +134,7 @@ class TextReplay(Replay, Engine):
     def require_whole(self, end: End) -> None:
         done = self.generation
         self._require_no_spare_receipts()
-        if self._routing and self._routing.left_at is not None and self._routing.router.outside == "abstain":
+        if self._routed.outside == "abstain":
             done.ended_by = "abstention"
         if done.ended_by is None:
             raise Finding(f"the text stops after {len(done.tokens):,} tokens, with no stop token")
@@ -148,7 +151,7 @@ class TextReplay(Replay, Engine):
     def coverage(self) -> dict[str, Any]:
         done = self.generation
         figures = {"positions": self._decoder.position, "new_tokens": done.tokens, "ended_by": done.ended_by}
-        figures |= {"left_envelope_at": done.envelope.left_at} if done.envelope else {}
+        figures |= {"left_envelope_at": self._routed.left_at} if done.model.router else {}
         return {"work": self.work, **self.facts, **figures, "text": self.text, "logits_sha256": done.logits_sha256}
 
     def _require_no_spare_receipts(self) -> None:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from trinet.audit.ledger import Share
+from trinet.core.task import Energy, Ruling
 from trinet.core.text import quoted
 from trinet.log.finding import Finding
 from trinet.model.types import model_in_words
-from trinet.runner.power import Energy
 
 BINS = 160
 
@@ -36,7 +36,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Verdict:
-    verdict: Literal["pass", "fail", "incomplete"]
+    verdict: Ruling
     failure: Finding | None
     stopped: str | None
     """Why the log is incomplete, if it is."""

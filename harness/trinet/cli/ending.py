@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trinet.session.evidence import LinkWitness
+    from trinet.core.task import Task
 
 
 class Ending:
@@ -12,8 +12,8 @@ class Ending:
 
     def reset(self) -> None:
         self._status = 0
-        self.witness: LinkWitness | None = None
-        """Of the work in hand, which knows of a failed check before the command does."""
+        self.task: Task | None = None
+        """The one in hand, which knows of a failed check before the command does."""
 
     def settle(self, status: int) -> int:
         """Call this before the verdict is shown."""
@@ -22,12 +22,12 @@ class Ending:
 
     @property
     def status(self) -> int:
-        return 1 if self.witness and self.witness.failure else self._status
+        return 1 if self.task and self.task.failure else self._status
 
     @property
     def unreported(self) -> str | None:
         """A failed check that the command did not live to show."""
-        return str(self.witness.failure) if self.witness and self.witness.failure and not self._status else None
+        return str(self.task.failure) if self.task and self.task.failure and not self._status else None
 
 
 ENDING = Ending()

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from trinet.cli.display import warn
 from trinet.core.errors import InputError
+from trinet.link.base import DEFAULT_WINDOW, MAX_WINDOW
 from trinet.link.usb_bridge import DEFAULT_BAUD, baud_warning
 from trinet.runner.connection import BUILT_IN, MAX_SECONDS, Connection
 from trinet.session.keys import parse_node_id
-from trinet.session.window import DEFAULT_WINDOW, MAX_WINDOW
 
 MAX_BAUD = 100_000_000
 

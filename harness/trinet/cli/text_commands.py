@@ -11,9 +11,9 @@ from trinet.cli.log_options import add_challenge_option, log_line
 from trinet.cli.model_options import add_model_options, standing_line
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
 from trinet.core.errors import EXIT_STATUS
+from trinet.core.task import Task
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
-from trinet.engine.witness import Witness
 from trinet.inference.text_work import TextWork
 from trinet.model.types import model_in_words
 from trinet.runner.connection import PROTOCOLS
@@ -37,9 +37,9 @@ def host_matmul(args: argparse.Namespace) -> Matmul:
     return MATMULS.get(args.matmul, FLOAT64)
 
 
-def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object], witness: Witness) -> Outcome:
-    ENDING.witness = witness
-    return carry_out(work, connection_from(args, args.protocol), MATMULS.get(args.matmul, FLOAT32), witness)
+def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object], task: Task) -> Outcome:
+    ENDING.task = task
+    return carry_out(work, connection_from(args, args.protocol), task, MATMULS.get(args.matmul, FLOAT32))
 
 
 def conclude(
@@ -52,13 +52,14 @@ def conclude(
             warn(f"the other nodes took over from {node.port}: {node.dropped}")
     if outcome.verdict != "pass":
         stopped = outcome.stopped or f"answers were rejected: {', '.join(tally.rejected)}"
-        if (failure := work.witness.failure) and failure.detail not in stopped:
+        if (failure := work.task.failure) and failure.detail not in stopped:
             warn(str(failure))
         warn(stopped)
     status = ENDING.settle(EXIT_STATUS[outcome.verdict])
     if as_json:
         facts = {"model": model.name, "rounded_to": model.rounded_to, "conformance_probes": probes}
-        print(json.dumps(outcome.as_json(tokens) | figures | facts | work.statement()))
+        facts["port"] = ",".join(node.port for node in outcome.nodes) or outcome.port
+        print(json.dumps(outcome.facts("token", tokens) | figures | facts | work.statement()))
     else:
         verdict, name = outcome.verdict.upper(), model_in_words(model.name, model.rounded_to)
         lines = [

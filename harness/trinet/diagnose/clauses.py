@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from trinet.diagnose.examiner import Examiner
-from trinet.session.window import DEFAULT_WINDOW
+from trinet.link.base import DEFAULT_WINDOW
 from trinet.wire import v1, v2
 from trinet.wire.common import KEY_SIZE, MAGIC, Op
 

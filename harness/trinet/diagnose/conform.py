@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from trinet.core.errors import InputError
-from trinet.core.task import Tally
 from trinet.diagnose.clauses import KEYED, NEED_DOT6, UNKEYED, power_up_memory
 from trinet.diagnose.examiner import Examiner, Violation
 from trinet.link.base import Link
 from trinet.session.breaks import Break
+from trinet.session.channel import Channel
 from trinet.session.greeting import greet
 from trinet.session.v1_groups import Nonces, Probes
 from trinet.wire.common import Op, Status
@@ -27,10 +27,10 @@ class Outcome:
 
 def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered: bool) -> Iterator[Outcome]:
     """A node with no key is left with a random one, until it is reset."""
-    nonces = Nonces()
+    nonces, channel = Nonces(), Channel(link, timeout)
     try:
-        probe, raw = greet(link, Tally(), nonces, Op.MAC32, timeout)
-        has_dot6 = not isinstance(greet(link, Tally(), nonces, Op.DOT6, timeout)[0], Probes)
+        probe, raw = greet(channel, nonces, Op.MAC32)
+        has_dot6 = not isinstance(greet(channel, nonces, Op.DOT6)[0], Probes)
     except Break as broken:
         yield Outcome(
             "answering", "A MAC32 and a DOT6 each get an answer with their nonce.", "fail", broken.failure.detail
@@ -57,7 +57,7 @@ def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered:
         except Violation as violation:
             yield Outcome(name, wording, "fail", str(violation))
             with suppress(Break):
-                greet(link, Tally(), nonces, Op.MAC32, timeout, after_break=True)
+                greet(channel, nonces, Op.MAC32, after_break=True)
         else:
             yield Outcome(name, wording, "pass")
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trinet.core.task import Tally
 from trinet.link.base import Link
 from trinet.session.breaks import Break
+from trinet.session.channel import Channel
 from trinet.session.conditions import Flaw, Signer, judge
 from trinet.session.greeting import greet
 from trinet.session.v1_groups import Nonces, Probes
-from trinet.session.window import Window, window_limits
+from trinet.session.window import Window
 from trinet.wire.common import ZERO_KEY, Op, Status
 
 GROUP = 256
@@ -58,7 +58,7 @@ class LineTest:
     def __init__(self, link: Link, keys: Mapping[int, bytes], timeout: float) -> None:
         """Raises `Break` if nothing answers."""
         self._link, self._timeout, self._nonces = link, timeout, Nonces()
-        probe, raw = greet(link, Tally(), self._nonces, Op.MAC32, timeout)
+        probe, raw = greet(Channel(link, timeout), self._nonces, Op.MAC32)
         first = probe.read(raw[: probe.answer_ends[0]])
         self._status = Status.NO_KEY if first.status[0] == Status.NO_KEY else Status.OK
         key = ZERO_KEY if self._status == Status.NO_KEY else keys.get(int(first.node_id[0]))
@@ -74,12 +74,12 @@ class LineTest:
     def _stream(self, result: Measurement, jobs: int) -> None:
         link, started, left = _Stopwatch(self._link), self._link.now(), jobs
         while left:
-            window = Window(link, Tally(), window_limits(result.window, rtscts=True), self._timeout)
+            channel, window = Channel(link, self._timeout), Window(link.limits(result.window, rtscts=True))
             sizes = [min(GROUP, left - at) for at in range(0, left, GROUP)]
-            for group in window.exchange(map(self._probes, sizes)):
+            for group in channel.exchange(window, map(self._probes, sizes)):
                 bad = judge(group, bytes(window.received), self._signer).flaws & ~int(self._ignored) != 0
                 if bad.any():
-                    window.drain()
+                    channel.drain(window)
                     if not window.in_step():
                         break
                 result.answered += int((~bad).sum())
@@ -91,7 +91,7 @@ class LineTest:
             result.holes += 1
             left -= len(group)
             try:
-                greet(self._link, Tally(), self._nonces, Op.MAC32, self._timeout, after_break=True)
+                greet(Channel(self._link, self._timeout), self._nonces, Op.MAC32, after_break=True)
             except Break:
                 break
         result.jobs_a_second = result.answered / (self._link.now() - started)

@@ -1,4 +1,4 @@
-"""The seam between work and whatever does it."""
+"""The seam between the forward pass and whatever multiplies for it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.matrix import Matrix
-from trinet.core.task import Tally
+from trinet.core.receipts import Product
+from trinet.core.task import Task
 from trinet.core.trits import Integers
 
 
@@ -16,11 +17,10 @@ class Engine(ABC):
 
     answerer: str
     """What does the arithmetic, in words for a verdict line."""
-    tally: Tally
     parallel = False
     """Whether calls from several threads overlap. Otherwise they take turns."""
     sums_rows = True
-    """Whether it adds up whole rows, which could overflow. Otherwise the host does."""
+    """Whether it adds up whole rows. Otherwise it multiplies chunks, with a receipt for each, and the host adds."""
 
     @abstractmethod
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
@@ -29,3 +29,10 @@ class Engine(ABC):
         Matrices that share an input go in one call, so that the input crosses the link once.
         Raises `CheckError` for an answer that fails a check, and `LinkError` for a link that stays broken.
         """
+
+    def product(self, matrices: Sequence[Matrix], vectors: Integers, task: Task) -> Product:
+        """As `multiply`, but counted for this task, and with the receipts if it keeps them."""
+        return Product(self.multiply(matrices, vectors))
+
+    def enrol(self, task: Task) -> None:  # noqa: B027
+        """Tell a task which nodes will serve it."""

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
+from trinet.core.receipts import BlockReceipts
 from trinet.engine.pages import Page
 from trinet.engine.work import Work, row_name
-from trinet.session.evidence import BlockEvidence
 from trinet.session.v2_groups import Requester, V2Group
 from trinet.wire import v2
 from trinet.wire.common import TAG_SIZE, Answers, Op
@@ -117,10 +117,10 @@ class Blocks(V2Group):
         self._work.counted[cells] += good
         self._work.settled += len(accepted)
 
-    def evidence(self, answers: Answers, count: int) -> BlockEvidence:
+    def receipts(self, answers: Answers, count: int) -> BlockReceipts:
         first, rows = self.sent[0].header, sum(request.header.rows for request in self.sent[:count])
-        place = self._vector, self._stack_row, rows, self._size
-        return BlockEvidence(
+        place = self._work.operands, self._vector, self._stack_row, rows, self._size
+        return BlockReceipts(
             *place,
             self.epoch,
             first.nonce,

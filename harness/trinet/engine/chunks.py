@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
+from trinet.core.receipts import ChunkReceipts, Receipts
 from trinet.core.trits import Bytes, Integers, Trits, cut, pack_pairs
 from trinet.engine.node import NodeEngine
-from trinet.engine.witness import Witness
 from trinet.engine.work import (
     CHUNK_OPS,
     Stack,
@@ -21,7 +21,6 @@ from trinet.engine.work import (
     row_name,
     stacked_trits,
 )
-from trinet.session.evidence import ChunkEvidence
 from trinet.session.groups import RequestGroup
 from trinet.session.session import Session
 from trinet.session.v1_groups import Nonces, Probes, V1Group
@@ -83,10 +82,10 @@ class ChunkJobs(V1Group):
         if count:
             work.settled = int(self._numbers[count - 1]) + 1
 
-    def evidence(self, answers: Answers, count: int) -> ChunkEvidence:
+    def receipts(self, answers: Answers, count: int) -> ChunkReceipts:
         jobs = int(self._numbers[count - 1]) + 1 - self._first_job if self._work.skips_zeros else None
         nonces, tags = answers.nonce[:count].tobytes(), answers.tag[:count].tobytes()
-        return ChunkEvidence(self.op, self._first_job, nonces, tags, jobs)
+        return ChunkReceipts(self._work.operands, self.op, self._first_job, nonces, tags, jobs)
 
 
 class ChunkEngine(NodeEngine):
@@ -119,11 +118,9 @@ class ChunkEngine(NodeEngine):
         results = live.sum(axis=1) if CHUNK_OPS[self.protocol] == Op.MAC32 else digits * live.any(axis=1)
         return np.asarray(results @ nonzero_chunks(stacked_trits(work.stack, 0, height(work.stack))).T)
 
-    def _finish(self, work: Work) -> None:
-        if skipped := work.jobs - work.settled:
-            evidence = ChunkEvidence(CHUNK_OPS[self.protocol], work.settled, b"", b"", skipped)
-            work.settled = work.jobs
-            self.witness.settled(work, evidence)
+    def _closing_receipts(self, work: Work) -> list[Receipts]:
+        skipped = work.jobs - work.settled
+        return [ChunkReceipts(work.operands, CHUNK_OPS[self.protocol], work.settled, b"", b"", skipped)] * (skipped > 0)
 
     def _probe(self) -> RequestGroup:
         return Probes(self.session.nonces, 1)
@@ -161,8 +158,8 @@ class Mac32Engine(ChunkEngine):
 class Dot6Engine(ChunkEngine):
     protocol = "dot6"
 
-    def __init__(self, session: Session, witness: Witness) -> None:
-        super().__init__(session, witness)
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
         if not session.identity.has_dot6:
             raise InputError(f"the node on {session.link.name} has neither SETX nor DOT6; use --protocol mac32")
 

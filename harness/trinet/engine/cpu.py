@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.matrix import Matrix, operands
-from trinet.core.task import Tally
 from trinet.core.trits import Integers
 from trinet.engine.base import Engine
 from trinet.engine.matmul import FLOAT32, Matmul, WeightMultiplier
@@ -19,7 +18,6 @@ class CpuEngine(Engine):
 
     def __init__(self, matmul: Matmul = FLOAT32) -> None:
         matmul.check()
-        self.tally = Tally()
         self.answerer = f"this CPU's {matmul.name} matmul (no node or board took part)"
         self._multiplier = WeightMultiplier(matmul)
 

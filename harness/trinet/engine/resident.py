@@ -5,13 +5,12 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from trinet.core.errors import InputError
-from trinet.core.task import HOLE, Failure
+from trinet.core.tally import HOLE, Failure
 from trinet.core.trits import Trits
 from trinet.engine.blocks import Blocks, DigestCheck, Loads
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.engine.node import NodeEngine
 from trinet.engine.pages import Memory, Page, PageSpan, row_words, vector_writes
-from trinet.engine.witness import Witness
 from trinet.engine.work import Stack, Work, height
 from trinet.session.conditions import Judgement
 from trinet.session.groups import RequestGroup
@@ -31,13 +30,13 @@ class ResidentEngine(NodeEngine):
     protocol = "resident"
     check = f"every result recomputed or checked by Freivalds, false-accept chance at most 2^-{SOUNDNESS_BITS} a run"
 
-    def __init__(self, session: Session, witness: Witness) -> None:
-        super().__init__(session, witness)
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
         _require_usable(session.identity.info, session.link.name)
         self._requester: Requester | None = None
         self._takeovers = 0
         # A block of two-byte results fills 3/8 of the window. The rest keeps the line busy for one USB round trip.
-        rows = (session.policy.limits.answer_bytes * 3 // 8 - v2.ANSWER_OVERHEAD) // 2
+        rows = (session.limits.answer_bytes * 3 // 8 - v2.ANSWER_OVERHEAD) // 2
         self._block_rows = min(max(rows, MIN_BLOCK_ROWS), v2.MAX_ROWS)
 
     def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int:
@@ -64,7 +63,7 @@ class ResidentEngine(NodeEngine):
         self._requester = Requester(self.session.identity.signer, info)
         if self._takeovers > MOST_TAKEOVERS:
             self._takeovers = 0
-            self.session.give_up(Failure(HOLE, "the weights", "another host keeps using this node"))
+            self.session.state.give_up(Failure(HOLE, "the weights", "another host keeps using this node"))
 
     def _accepted(self, judgement: Judgement) -> None:
         assert self._requester

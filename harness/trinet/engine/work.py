@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.matrix import Matrix, operands
+from trinet.core.receipts import Operands
 from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, cut, from_digits, to_digits
 from trinet.wire import v1
 from trinet.wire.common import Op
@@ -83,11 +84,15 @@ class Work:
         """The jobs that each sum needs."""
         self.jobs = self.settled = 0
         """Jobs that are skipped are counted here too."""
-        self.node_id: int | None = None
+        self.node_id = 0
 
     @property
     def finished(self) -> bool:
         return self.settled == self.jobs
+
+    @property
+    def operands(self) -> Operands:
+        return Operands(self.node_id, self.stack, range(self.first_vector, self.first_vector + len(self.vectors)))
 
     def products(self) -> list[NDArray[np.int64]]:
         """Each matrix's results, vectors by rows."""

@@ -1,4 +1,4 @@
-"""The threads of a fleet, and one node's part of a sweep."""
+"""The threads of a fleet, and one node's part of a workload."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -9,9 +9,10 @@ from queue import Full, Queue
 from typing import Any, TypeVar
 
 from trinet.core.errors import CheckError, LinkError
+from trinet.core.task import Task
 from trinet.engine.node import NodeEngine
 from trinet.engine.work import Work
-from trinet.engine.workload import Piece, Workload
+from trinet.engine.workload import Assignment, Workload
 from trinet.link.base import POLL_SECONDS
 
 CANCEL_SECONDS = 0.3
@@ -21,21 +22,21 @@ Result = TypeVar("Result")
 class Worker:
     """Stops at the node's first failed check or lasting break. Only finished works leave it."""
 
-    def __init__(self, node: NodeEngine, sweep: Workload) -> None:
-        self.node, self.sweep = node, sweep
-        self.left = deque(sweep.pieces)
-        self.kept_receipts = node.tally.receipts
+    def __init__(self, node: NodeEngine, workload: Workload, task: Task) -> None:
+        self.node, self.workload, self._task = node, workload, task
+        self.left = deque(workload.assignments)
+        self.kept_receipts = task.tally_of(node.peer).receipts
         """The node's receipts, less those of work that it did not finish."""
         self.error: CheckError | LinkError | None = None
 
     def run(self, deliver: Callable[[Work], None]) -> None:
         try:
-            for work in self.node.sweep(self.sweep):
-                self.node.raise_if_any_failed()
+            for work in self.node.work_through(self.workload, self._task):
+                self.node.raise_if_failed()
                 if work.finished:
                     matrix, vectors = self.left.popleft()
                     if rest := vectors[len(work.vectors) :]:
-                        self.left.appendleft(Piece(matrix, rest))
+                        self.left.appendleft(Assignment(matrix, rest))
                     self.kept_receipts += work.jobs
                     deliver(work)
         except (CheckError, LinkError) as error:

@@ -1,7 +1,6 @@
 """Products with known answers and worst-case sums, which ordinary activations come nowhere near."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from threading import Lock
 
@@ -12,11 +11,11 @@ from trinet.core.challenge import derive
 from trinet.core.errors import CheckError
 from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
-from trinet.core.task import Failure, Tally
+from trinet.core.tally import Failure
+from trinet.core.task import Task
 from trinet.core.trits import Integers
 from trinet.engine.base import Engine
 from trinet.engine.matmul import INT64, WeightMultiplier
-from trinet.engine.witness import Witness
 
 CALLS_PER_PROBE = 256
 CONFORMANCE = "conformance"
@@ -40,23 +39,17 @@ def conformance_vectors(matrix: Matrix, challenge: bytes, indices: Iterable[int]
 
 
 class ProbedEngine(Engine):
-    """Passes work on, with conformance vectors before the first product of each width and then at random moments.
+    """An engine as one text uses it. Conformance vectors go before the first product of each width, and then at random.
 
     The moments come from the challenge, which no node sees.
     """
 
-    def __init__(self, engine: Engine, challenge: bytes, witness: Witness | None = None) -> None:
-        self.answerer, self.parallel = engine.answerer, engine.parallel
-        self.probes, self._witness = 0, witness or Witness()
-        self._engine, self._challenge = engine, challenge
-        self._oracle = WeightMultiplier(INT64)
-        self._lock = Lock()
-        self._calls = 0
-        self._widths: set[int] = set()
-
-    @property
-    def tally(self) -> Tally:  # type: ignore[override]
-        return self._engine.tally
+    def __init__(self, engine: Engine, challenge: bytes, task: Task) -> None:
+        self.answerer, self.parallel, self.probes = engine.answerer, engine.parallel, 0
+        self._engine, self._challenge, self._task = engine, challenge, task
+        self._oracle, self._lock = WeightMultiplier(INT64), Lock()
+        self._calls, self._widths = 0, set[int]()
+        engine.enrol(task)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
         with self._lock:
@@ -70,16 +63,17 @@ class ProbedEngine(Engine):
                 # An engine that sums only chunks has no wide accumulator to try, and each row would cost it many jobs.
                 row = heaviest_row(stressed)
                 self._probe(matrices if self._engine.sums_rows else [stressed.part(row, row + 1)], probes)
-        return self._engine.multiply(matrices, vectors)
+        product = self._engine.product(matrices, vectors, self._task)
+        self._task.on_product(matrices, product)
+        return product.results
 
     def _probe(self, matrices: Sequence[Matrix], vectors: Integers) -> None:
-        for matrix, product in zip(matrices, self._engine.multiply(matrices, vectors), strict=True):
+        for matrix, product in zip(matrices, self._engine.product(matrices, vectors, self._task).results, strict=True):
             expected = self._oracle.multiply(vectors, matrix.weights)
             if not np.array_equal(product, expected):
                 vector, row = np.argwhere(product != expected)[0]
                 where = f"{matrix.name} row {matrix.first_row + row}"
                 detail = f"answered {product[vector, row]}, expected {expected[vector, row]}"
-                self.tally.reject(CONFORMANCE, partial(replace, failure := Failure(CONFORMANCE, where, detail)))
-                self._witness.troubled(None, failure, "rejected")
+                self._task.reject(None, CONFORMANCE, partial(Failure, CONFORMANCE, where, detail))
                 raise CheckError(f"a conformance vector failed at {where}: {detail}")
         self.probes += 1

@@ -32,7 +32,7 @@ class Decoder:
 
     def __init__(self, network: Network, engine: Engine, matmul: Matmul = FLOAT64) -> None:
         matmul.check()
-        self._network, self._engine = network, engine
+        self.network, self._engine = network, engine
         self._head, self._attention = WeightMultiplier(matmul), Attention(network.shape, matmul)
         self._cache = Cache(network.shape)
 
@@ -43,7 +43,7 @@ class Decoder:
     def fresh(self, level: Network | None = None) -> "Decoder":
         """A decoder for another sequence, or another level, which shares this one's engine and converted head."""
         other = copy(self)
-        other._network, other._cache = level or self._network, Cache(self._network.shape)
+        other.network, other._cache = level or self.network, Cache(self.network.shape)
         return other
 
     def advance(self, tokens: Sequence[int]) -> Int64s:
@@ -52,7 +52,7 @@ class Decoder:
 
     def advance_together(self, sequences: Sequence[tuple[Cache, Sequence[int]]]) -> list[Int64s]:
         """Advance several sequences, each on its own cache, in one pass over the weights."""
-        network, parts, total = self._network, [], 0
+        network, parts, total = self.network, [], 0
         for cache, tokens in sequences:
             if not cache.length < (stop := cache.length + len(tokens)) <= CONTRACT.position_limit:
                 raise InputError(f"a sequence takes at least one token a call, and {CONTRACT.position_limit:,} in all")
@@ -81,8 +81,8 @@ class Decoder:
         return states
 
     def logits(self, hidden: Int64s) -> Logits:
-        head = self._network.head
-        inputs = quantise(normalise(hidden, self._network.final_norm), CONTRACT.operand_limit)
+        head = self.network.head
+        inputs = quantise(normalise(hidden, self.network.final_norm), CONTRACT.operand_limit)
         sums = self._head.multiply(inputs.codes, head.codes, head)
         logits = dequantise(sums, inputs, head.scales, CONTRACT.logit_fraction_bits)
         require_bits(magnitude(logits).bit_length(), 31, "a logit")
@@ -90,15 +90,15 @@ class Decoder:
 
     def logit_rows(self, hidden: Int64s) -> Iterator[Logits]:
         """The logits of each position in turn, worked out in blocks so that a long sequence's are never all held."""
-        size = max(BLOCK_LOGITS // self._network.shape.vocabulary, 1)
+        size = max(BLOCK_LOGITS // self.network.shape.vocabulary, 1)
         for start in range(0, len(hidden), size):
             yield from self.logits(hidden[start : start + size])
 
     def _embed(self, tokens: Sequence[int]) -> Int64s:
-        embedding = self._network.embedding
+        embedding = self.network.embedding
         if (rows := immutable(tokens)).dtype.kind != "i" or rows.ndim != 1:
             raise InputError("tokens must be a list of whole numbers")
-        self._network.shape.require_tokens("token", min(tokens), max(tokens))
+        self.network.shape.require_tokens("token", min(tokens), max(tokens))
         values = embedding.codes[rows] * embedding.scales.multipliers[rows, None]
         return rescale(values, np.array([embedding.scales.exponent + CONTRACT.fraction_bits]))
 

@@ -11,14 +11,14 @@ from trinet.engine.matmul import FLOAT64, Matmul
 from trinet.inference.decoder import Logits
 from trinet.inference.parallel import threads_for
 from trinet.inference.prompt import prompt_tokens
-from trinet.inference.router import Envelope
+from trinet.inference.router import RoutedDecoder
 from trinet.inference.sampler import Sampler
 from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
 
 DEFAULT_TOKENS = 64
-PROMPT_PIECE = 256
-"""The positions of a prompt that go in one batch, which bounds the results that are held at once."""
+PROMPT_BATCH, CHUNKED_PROMPT_BATCH = 256, 8
+"""The positions of a prompt that go in one batch, which bounds the results or receipts that are held at once."""
 SEED_PURPOSE = "sampling seed"
 
 
@@ -55,7 +55,7 @@ class Generation(TextWork):
         self.tokens: list[int] = []
         """The new tokens, without the stop token."""
         self.ended_by: Literal["stop token", "length", "abstention"] | None = None
-        self.envelope = Envelope(model.router) if model.router else None
+        self.left_envelope_at: int | None = None
         self._pieces: list[str] = []
 
     @property
@@ -80,21 +80,22 @@ class Generation(TextWork):
         return token
 
     def _choose_tokens(self, engine: Engine) -> Iterator[int]:
-        decoder, sequence, routing = self._start(engine), list(self.prompt_tokens), self.envelope
+        routed, sequence = RoutedDecoder(self.model, self._start(engine)), list(self.prompt_tokens)
+        size = PROMPT_BATCH if engine.sums_rows else CHUNKED_PROMPT_BATCH
         while self.ended_by is None:
             with threads_for(self.model.shape):
-                hidden = decoder.advance(piece := sequence[decoder.position : decoder.position + PROMPT_PIECE])
-                self.witness.advanced(piece)
-                if routing and (left_at := routing.follow(decoder.logit_rows(hidden))) is not None:
-                    if routing.router.outside == "abstain":
-                        self.ended_by = "abstention"
-                        return
-                    # The top level cannot use the low level's keys and values, so it starts from the first token.
-                    self.witness.escalated(left_at)
-                    decoder, routing = decoder.fresh(self.model.network), None
-                if decoder.position < len(sequence):
+                hidden = routed.advance(batch := sequence[routed.decoder.position :][:size])
+                self.task.on_pass(batch)
+                self.left_envelope_at = routed.left_at
+                if routed.outside == "abstain":
+                    self.ended_by = "abstention"
+                    return
+                if routed.outside and routed.left_at is not None:
+                    self.task.on_escalation(routed.left_at)
+                    routed.escalate()
+                if routed.decoder.position < len(sequence):
                     continue
-                sequence.append(self.choose(decoder.logits(hidden[-1:])[0]))
+                sequence.append(self.choose(routed.decoder.logits(hidden[-1:])[0]))
             if sequence[-1] not in self.model.stop_tokens:
                 yield sequence[-1]
 
@@ -109,5 +110,5 @@ class Generation(TextWork):
             "temperature": self.sampler.temperature,
             "seed": self.sampler.seed,
             "chat_template_sha256": self.chat_template_sha256,
-            **({"left_envelope_at": self.envelope.left_at} if self.envelope else {}),
+            **({"left_envelope_at": self.left_envelope_at} if self.model.router else {}),
         }

@@ -1,12 +1,12 @@
 """Decides how far a compiled model's low level may answer. The rule is in integers, so an auditor can apply it too."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
-from trinet.inference.decoder import Logits
+from trinet.inference.decoder import Decoder, Logits
 from trinet.inference.fixed_point import Int64s
-from trinet.model.types import Router
+from trinet.model.types import Model, Outside
 
 WINDOW = 8
 
@@ -31,18 +31,29 @@ def inside_envelope(gaps: Int64s, margin: int, context: int) -> int:
     return min(int(low[0]) + 1 if len(low) else len(gaps), context)
 
 
-class Envelope:
-    """Follows one sequence on the low level."""
+class RoutedDecoder:
+    """One sequence through a model. With a router, the low level answers while it is inside the envelope."""
 
-    def __init__(self, router: Router) -> None:
-        self.router = router
+    def __init__(self, model: Model, decoder: Decoder) -> None:
+        self._top, self._router = model.network, model.router
+        self.decoder = decoder.fresh(model.router.network if model.router else model.network)
         self.left_at: int | None = None
         """The first position that the low level may not answer."""
         self._gaps = np.empty(0, np.int64)
 
-    def follow(self, rows: Iterable[Logits]) -> int | None:
-        """Takes the logits of the next positions, and gives `left_at`."""
-        self._gaps = np.append(self._gaps, [margins(logits) for logits in rows])
-        if (inside := inside_envelope(self._gaps, self.router.margin, self.router.context)) < len(self._gaps):
-            self.left_at = inside
-        return self.left_at
+    @property
+    def outside(self) -> Outside | None:
+        """What is due, if the sequence has left the envelope and is still on the low level."""
+        return self._router.outside if self._router and self.left_at is not None else None
+
+    def advance(self, tokens: Sequence[int]) -> Int64s:
+        hidden = self.decoder.advance(tokens)
+        if router := self._router:
+            self._gaps = np.append(self._gaps, [margins(logits) for logits in self.decoder.logit_rows(hidden)])
+            if (inside := inside_envelope(self._gaps, router.margin, router.context)) < len(self._gaps):
+                self.left_at = inside
+        return hidden
+
+    def escalate(self) -> None:
+        """The top level cannot use the low level's keys and values, so it starts from the first token."""
+        self.decoder, self._router = self.decoder.fresh(self._top), None

@@ -16,7 +16,7 @@ from trinet.engine.matmul import FLOAT64, Matmul
 from trinet.inference.decoder import Logits
 from trinet.inference.fixed_point import Int64s
 from trinet.inference.parallel import map_in_order
-from trinet.inference.router import Envelope
+from trinet.inference.router import RoutedDecoder
 from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
 
@@ -65,12 +65,13 @@ class Scoring(TextWork):
         pieces = [self.tokens[start : start + self.context] for start in range(0, len(self.tokens), self.context)]
 
         def hidden_states(piece: list[int]) -> Int64s:
-            inputs, router = [self.model.start_token, *piece[:-1]], self.model.router
-            hidden = decoder.fresh().advance(inputs)
-            if router and (left_at := Envelope(router).follow(decoder.logit_rows(hidden))) is not None:
-                if router.outside == "abstain":
-                    raise InputError("the router abstains on part of this text; score one level, with --level N")
-                hidden[left_at:] = decoder.fresh(self.model.network).advance(inputs)[left_at:]
+            inputs, routed = [self.model.start_token, *piece[:-1]], RoutedDecoder(self.model, decoder)
+            hidden = routed.advance(inputs)
+            if routed.outside == "abstain":
+                raise InputError("the router abstains on part of this text; score one level, with --level N")
+            if routed.outside:
+                routed.escalate()
+                hidden[routed.left_at :] = routed.advance(inputs)[routed.left_at :]
             return hidden
 
         with closing(map_in_order(hidden_states, pieces, engine.parallel)) as states:

@@ -7,9 +7,9 @@ from typing import Any
 
 from trinet.core.challenge import checked_challenge, new_challenge
 from trinet.core.numeric_contract import CONTRACT, json_sha256
+from trinet.core.task import Task
 from trinet.engine.base import Engine
 from trinet.engine.matmul import Matmul
-from trinet.engine.witness import Witness
 from trinet.inference.conformance import ProbedEngine
 from trinet.inference.decoder import Decoder
 from trinet.inference.tables import tables
@@ -22,7 +22,7 @@ class TextWork(ABC):
     def __init__(self, model: Model, challenge: bytes | None, matmul: Matmul) -> None:
         self.model = model
         self.challenge = new_challenge() if challenge is None else checked_challenge(challenge)
-        self.witness = Witness()
+        self.task = Task()
         self._matmul = matmul
         self._logits_hash = hashlib.sha256()
         self._probed: ProbedEngine | None = None
@@ -58,5 +58,5 @@ class TextWork(ABC):
     def _start(self, engine: Engine) -> Decoder:
         if self._probed:
             raise RuntimeError("this work has run already; a new run needs a new object and a fresh challenge")
-        self._probed = ProbedEngine(engine, self.challenge, self.witness)
-        return Decoder(self.model.first_network, self.witness.watch(self._probed), self._matmul)
+        self._probed = ProbedEngine(engine, self.challenge, self.task)
+        return Decoder(self.model.network, self._probed, self._matmul)

@@ -2,15 +2,31 @@
 
 import time
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
-from trinet.core.errors import LinkError
+from trinet.core.errors import InputError, LinkError
+from trinet.link.usb_bridge import RECEIVE_BUFFER
+from trinet.wire.v1 import ANSWER_SIZE
 
+DEFAULT_WINDOW = 24
+MAX_WINDOW = (RECEIVE_BUFFER - 1) // ANSWER_SIZE
+MAX_WINDOW_RTSCTS = 128
+WRITE_BUFFER = 3584
+"""What the operating system buffers for a serial port without blocking a write."""
 POLL_SECONDS = 0.05
 """The longest that a link waits without seeing whether it was cancelled."""
 
 
 class LinkLostError(LinkError):
     """The port itself failed. Whatever was being written may have arrived whole, in part or not at all."""
+
+
+class Limits(NamedTuple):
+    """The most that may be in flight."""
+
+    answer_bytes: int
+    request_bytes: int
+    requests: int
 
 
 class Link(ABC):
@@ -28,6 +44,17 @@ class Link(ABC):
     @abstractmethod
     def read(self, wanted: int, timeout: float) -> bytes:
         """What has arrived, perhaps more or less than `wanted`. Empty only after `timeout` seconds of silence."""
+
+    def limits(self, window: int, rtscts: bool) -> Limits:
+        """On a serial line, the window is so many MAC32 answers' worth of bytes."""
+        if window > MAX_WINDOW and not rtscts:
+            raise InputError(
+                f"a window of {window} keeps {window * ANSWER_SIZE} answer bytes in flight, but the USB bridge holds "
+                f"{RECEIVE_BUFFER} and drops the rest; use at most {MAX_WINDOW}, or an adapter with --rtscts"
+            )
+        if window > MAX_WINDOW_RTSCTS:
+            raise InputError(f"the window is at most {MAX_WINDOW_RTSCTS}, even with --rtscts")
+        return Limits(window * ANSWER_SIZE, WRITE_BUFFER, window)
 
     def leftovers(self) -> bytes:
         """Answers that came behind a missing one, and so were never read."""

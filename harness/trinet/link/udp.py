@@ -6,11 +6,13 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from trinet.core.errors import InputError
-from trinet.link.base import POLL_SECONDS, Link
+from trinet.link.base import POLL_SECONDS, Limits, Link
 from trinet.wire import v2
 from trinet.wire.common import MAGIC, Op
 
 MAX_DATAGRAM = 1472
+MOST_UNANSWERED = 26
+"""By the protocol, since a node keeps each sender's address beside its request."""
 MIN_PATIENCE = 0.02
 PATIENCE_FACTOR = 4
 PATIENCE_DECAY = 0.99
@@ -33,6 +35,11 @@ class DatagramLink(Link):
 
     @abstractmethod
     def _receive(self, timeout: float) -> bytes | None: ...
+
+    def limits(self, window: int, rtscts: bool) -> Limits:
+        """The window counts datagrams. The node's INFO says how many bytes of them it holds."""
+        window = min(window, MOST_UNANSWERED)
+        return Limits(window * MAX_DATAGRAM, window * MAX_DATAGRAM, window)
 
     def write(self, data: bytes) -> None:
         if data[len(MAGIC)] == Op.INFO:

@@ -1,26 +1,22 @@
-"""Witnesses that turn a run or a generation into a log."""
+"""Tasks that write themselves to a log: a run's, and a generation's."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
 from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from trinet.core.challenge import new_challenge
-from trinet.core.errors import CheckError, InputError, why_stopped
-from trinet.core.matrix import Matrix, immutable
+from trinet.core.errors import InputError, why_stopped
+from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
-from trinet.core.task import Failure
+from trinet.core.receipts import ChunkReceipts, Operands, Product, Receipts
+from trinet.core.tally import Failure
+from trinet.core.task import Consequence, Energy, Peer, Ruling, Task
 from trinet.core.trits import Integers
-from trinet.engine.base import Engine
-from trinet.engine.witness import Witness
-from trinet.engine.work import Work
 from trinet.inference.generation import Generation
 from trinet.inference.tables import tables
 from trinet.log import records
@@ -28,8 +24,6 @@ from trinet.log.records import label, narrowed
 from trinet.log.signing import SigningKey
 from trinet.log.writer import STALLED_SECONDS, LogWriter
 from trinet.model.types import Model
-from trinet.runner.power import Energy
-from trinet.session.evidence import ChunkEvidence, Consequence, Evidence
 from trinet.verify.plan import Plan
 
 FilePath = str | os.PathLike[str]
@@ -48,18 +42,22 @@ def header_for(model: Model, challenge: bytes, plan: records.Run | records.Gener
     )
 
 
-class Log(Witness):
+class Log(Task):
     """A context manager: however the block ends, the log says so and is signed. With no key, a throwaway one signs."""
 
     keeps_receipts = True
+    _position = 0
+    """In a text, that of the pass in hand, from which its vectors are numbered."""
 
     def __init__(self, path: FilePath, key: SigningKey | None, header: records.Header | None = None) -> None:
+        super().__init__()
         key = key or SigningKey()
         self.signer, self._writer = key.public, LogWriter(path, key)
         self.write_error: InputError | None = None
         """Why the log of work that failed a check is not whole. For any other work, that is raised."""
         self._end: records.End | None = None
         self._has_news = self._failure_is_signed = False
+        self._enrolled: set[Peer] = set()
         if header:
             with self._removed_on_error():
                 self._writer.append(header)
@@ -70,7 +68,7 @@ class Log(Witness):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is not None:
-            self.concluded("fail" if isinstance(error, CheckError) else "incomplete", why_stopped(error))
+            self.on_end(self.verdict(error), why_stopped(error))
         end = self._ending()
         try:
             self._writer.close(end, INTERRUPTED_SECONDS if isinstance(error, KeyboardInterrupt) else STALLED_SECONDS)
@@ -99,12 +97,13 @@ class Log(Witness):
         _, size, root = self._writer.checkpoint
         return {"path": str(self._writer.path), "records": size, "root": root.hex(), "signer": str(self.signer)}
 
-    def joined(self, node_id: int, port: str, answerer: str) -> None:
-        self._writer.append(records.Node(node_id, label(port), label(answerer)))
+    def on_node(self, peer: Peer) -> None:
+        if peer not in self._enrolled:
+            self._enrolled.add(peer)
+            self._writer.append(records.Node(peer.node_id or 0, label(peer.port), label(peer.answerer)))
 
-    def troubled(self, node_id: int | None, failure: Failure, consequence: Consequence) -> None:
-        is_first_failure = consequence == "rejected" and self.failure is None
-        super().troubled(node_id, failure, consequence)
+    def on_trouble(self, node_id: int | None, failure: Failure, consequence: Consequence) -> None:
+        is_first_failure = failure is self.failure
         try:
             self._note(
                 records.Trouble(node_id, consequence, failure.reason, label(failure.where), label(failure.detail))
@@ -118,45 +117,43 @@ class Log(Witness):
                 self._writer.mark_failed()
             raise
 
-    def concluded(self, verdict: str, stopped: str | None, energy: Energy | None = None) -> None:
-        claims = energy and records.Power(*(label(item) if isinstance(item, str) else item for item in astuple(energy)))  # type: ignore[arg-type]
-        self._end = records.End(verdict, stopped and label(stopped), self._output(), claims)  # type: ignore[arg-type]
+    def on_end(self, verdict: Ruling, stopped: str | None, energy: Energy | None = None) -> None:
+        claims = None
+        if energy:
+            supply, problem = label(energy.supply), energy.problem and label(energy.problem)
+            claims = records.Power(supply, energy.idle_watts, energy.load_watts, energy.joules, energy.samples, problem)
+        self._end = records.End(verdict, stopped and label(stopped), self._output(), claims)
 
     def _output(self) -> records.Output | None:
         return None
 
     def _ending(self) -> records.End:
         output = self._output()
-        end = self._end or records.End("pass" if output else "incomplete", None, output, None)
+        end = self._end or records.End(self.verdict(None, whole=bool(output)), None, output, None)
         return replace(end, verdict="fail") if self.failure else end
 
     def _note(self, record: records.Record) -> None:
         self._has_news = True
         self._writer.append(record)
 
-    def _note_receipts(self, work: Work, first_vector: int, evidence: Evidence) -> records.Span:
-        assert work.node_id is not None
-        parts = tuple(records.Part(matrix.name, matrix.first_row, matrix.rows) for matrix in work.stack)
-        span = records.Span(work.node_id, parts, first_vector, len(work.vectors))
-        if isinstance(evidence, ChunkEvidence):
-            kind: Any = records.Chunks if evidence.jobs is None else records.Sparse
-            self._note(kind(span, *(field for field in evidence if field is not None)))
+    def on_receipts(self, receipts: Receipts) -> None:
+        span = self._span(receipts.operands)
+        if isinstance(receipts, ChunkReceipts):
+            kind: Any = records.Chunks if receipts.jobs is None else records.Sparse
+            self._note(kind(span, *(field for field in receipts[1:] if field is not None)))
         else:
-            epoch, nonce = (value.to_bytes(8, "little") for value in (evidence.epoch, evidence.first_nonce))
-            self._note(records.Blocks(span, *evidence[:4], epoch, nonce, *evidence[6:]))
-        return span
+            epoch, nonce = (value.to_bytes(8, "little") for value in (receipts.epoch, receipts.first_nonce))
+            self._note(records.Blocks(span, *receipts[1:5], epoch, nonce, *receipts[7:]))
+
+    def on_results(self, operands: Operands, results: Integers) -> None:
+        self._note(records.Results(self._span(operands), narrowed(results).tobytes()))
+
+    def _span(self, operands: Operands) -> records.Span:
+        parts = tuple(records.Part(matrix.name, matrix.first_row, matrix.rows) for matrix in operands.matrices)
+        return records.Span(operands.node_id, parts, self._position + operands.vectors.start, len(operands.vectors))
 
 
-class RunLogBase(Log):
-    """What a new run's log and a resumed one's share."""
-
-    def settled(self, work: Work, evidence: Evidence) -> None:
-        span = self._note_receipts(work, work.first_vector, evidence)
-        if work.finished and work.complete()[0].all():
-            self._note(records.Product(span, narrowed(work.products()[0]).tobytes()))
-
-
-class RunLog(RunLogBase):
+class RunLog(Log):
     def __init__(self, path: FilePath, plan: Plan, model: Model, key: SigningKey | None = None) -> None:
         chosen = plan.select(model)
         kinds, layers = (list(dict.fromkeys(getattr(matrix, name) for matrix in chosen)) for name in ("kind", "layer"))
@@ -166,7 +163,7 @@ class RunLog(RunLogBase):
 
 
 class GenerationLog(Log):
-    """Makes itself the generation's witness. Conformance probes stay out: the auditor checks every real product."""
+    """Makes itself the generation's task. Conformance probes stay out: the auditor checks every real product."""
 
     def __init__(self, path: FilePath, generation: Generation, key: SigningKey | None = None) -> None:
         model, sampler = generation.model, generation.sampler
@@ -182,40 +179,22 @@ class GenerationLog(Log):
         )
         header = header_for(model, generation.challenge, work, throwaway=key is None)
         super().__init__(path, key, header)
-        self._generation, self._matrices, self._position = generation, model.first_network.matrices, 0
-        generation.witness = self
+        self._generation, self._results, generation.task = generation, list[Integers](), self
 
-    def watch(self, engine: Engine) -> Engine:
-        self._watched = _Watched(engine)
-        return self._watched
+    def on_product(self, matrices: Sequence[Matrix], product: Product) -> None:
+        self._results += map(narrowed, product.results)
+        for receipts in product.receipts:
+            self.on_receipts(receipts)
 
-    def settled(self, work: Work, evidence: Evidence) -> None:
-        if work.vectors is self._watched.vectors:
-            self._note_receipts(work, self._position, evidence)
-
-    def advanced(self, tokens: Sequence[int]) -> None:
-        products = [self._watched.products.pop(matrix) for matrix in self._matrices]
+    def on_pass(self, tokens: Sequence[int]) -> None:
         for at, token in enumerate(tokens):
-            self._note(records.Position(token, [product[at].tobytes() for product in products]))
-        self._position += len(tokens)
+            self._note(records.Position(token, [results[at].tobytes() for results in self._results]))
+        self._position, self._results = self._position + len(tokens), []
 
-    def escalated(self, position: int) -> None:
+    def on_escalation(self, position: int) -> None:
         self._note(records.Escalate(position))
-        self._matrices, self._position = self._generation.model.matrices, 0
+        self._position = 0
 
     def _output(self) -> records.Output | None:
         done = self._generation
         return records.Output(done.tokens, done.text, done.ended_by, done.logits_sha256) if done.ended_by else None
-
-
-class _Watched(Engine):
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self.answerer, self.tally = engine, engine.answerer, engine.tally
-        self.vectors: Integers | None = None
-        self.products: dict[Matrix, Integers] = {}
-
-    def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        self.vectors = vectors = immutable(vectors)
-        products = self._engine.multiply(matrices, vectors)
-        self.products.update(zip(matrices, map(narrowed, products), strict=True))
-        return products

@@ -6,11 +6,10 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
+from trinet.core.task import Consequence
 from trinet.core.text import quoted
 from trinet.core.trits import Integers
-from trinet.inference.generation import PROMPT_PIECE
 from trinet.log.finding import Finding, require
-from trinet.session.evidence import Consequence
 from trinet.wire import v2
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -86,7 +85,7 @@ class Span(Fields, frozen=True):
     node: Word
     parts: Annotated[tuple[Part, ...], Meta(min_length=1, max_length=7)]
     first_vector: Word
-    count: Annotated[int, Meta(ge=1, le=PROMPT_PIECE)]
+    count: Annotated[int, Meta(ge=1, le=256)]
 
     @property
     def vectors(self) -> range:
@@ -126,7 +125,7 @@ class Blocks(Tagged, frozen=True, omit_defaults=True):
     write_words: Annotated[int, Meta(ge=1, le=42)] = 42
 
 
-class Product(Tagged, frozen=True):
+class Results(Tagged, tag="product", frozen=True):
     span: Span
     results: bytes
 
@@ -180,7 +179,7 @@ class Resume(Tagged, frozen=True):
 
 
 Receipts = Chunks | Sparse | Blocks
-Record = Header | Node | Receipts | Product | Position | Escalate | Trouble | End | Resume
+Record = Header | Node | Receipts | Results | Position | Escalate | Trouble | End | Resume
 
 
 class Entry(Fields, frozen=True):

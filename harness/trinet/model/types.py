@@ -239,11 +239,6 @@ class Model:
     def matrices(self) -> list[Matrix]:
         return self.network.matrices
 
-    @property
-    def first_network(self) -> Network:
-        """The one that a text starts on."""
-        return self.router.network if self.router else self.network
-
     @cached_property
     def weights_sha256(self) -> str:
         """The network's commitment, which takes in the router where there is one."""

@@ -7,20 +7,20 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 
 from trinet.core.errors import InputError, require_whole
+from trinet.core.task import Task
 from trinet.engine.chunks import Dot6Engine, Mac32Engine
 from trinet.engine.fleet import Fleet
 from trinet.engine.node import NodeEngine
 from trinet.engine.resident import ResidentEngine
-from trinet.engine.witness import Witness
 from trinet.engine.workload import NodeBackedEngine
-from trinet.link.base import Link, LocalLink
+from trinet.link.base import DEFAULT_WINDOW, Link, LocalLink
 from trinet.link.in_process import VirtualLink
 from trinet.link.serial_port import SerialLink, keeps_a_key_private
 from trinet.link.udp import UdpLink
 from trinet.link.usb_bridge import DEFAULT_BAUD
+from trinet.session.channel import DEFAULT_TIMEOUT
 from trinet.session.keys import check_key, read_keys
-from trinet.session.session import DEFAULT_TIMEOUT, Policy, Session
-from trinet.session.window import DEFAULT_WINDOW, window_limits
+from trinet.session.session import Policy, Session
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE
 from trinet.wire.node import WEIGHT_WORDS
@@ -82,13 +82,15 @@ def open_sessions(connection: Connection) -> Iterator[list[Session]]:
         yield [_open_session(stack, connection, port, DEFAULT_NODE_ID + at, keys) for at, port in enumerate(ports)]
 
 
-def engine_for(sessions: Sequence[Session], protocol: str | None, witness: Witness) -> NodeBackedEngine:
+def engine_for(sessions: Sequence[Session], protocol: str | None, task: Task) -> NodeBackedEngine:
     """Greet each node, and give an engine on this protocol, or on the fastest that each has."""
     for session in sessions:
-        session.witness = witness
+        session.serve(task)
         session.open()
-    nodes = [PROTOCOLS[protocol or _fastest_protocol(session)](session, witness) for session in sessions]
-    return nodes[0] if len(nodes) == 1 else Fleet(nodes)
+    nodes = [PROTOCOLS[protocol or _fastest_protocol(session)](session) for session in sessions]
+    engine = nodes[0] if len(nodes) == 1 else Fleet(nodes)
+    engine.enrol(task)
+    return engine
 
 
 def _fastest_protocol(session: Session) -> str:
@@ -96,10 +98,11 @@ def _fastest_protocol(session: Session) -> str:
 
 
 @contextmanager
-def connect(connection: Connection | None = None, witness: Witness | None = None) -> Iterator[NodeBackedEngine]:
+def connect(connection: Connection | None = None, witness: Task | None = None) -> Iterator[NodeBackedEngine]:
+    """`witness` is a log, which then hears of the greetings and of bare calls to `multiply`."""
     connection = connection or Connection()
     with open_sessions(connection) as sessions:
-        yield engine_for(sessions, connection.protocol, witness or Witness())
+        yield engine_for(sessions, connection.protocol, witness or Task())
 
 
 def _open_session(
@@ -108,9 +111,10 @@ def _open_session(
     name = port if isinstance(port, str) else port.name
     datagrams = name.lower().startswith("udp://") if isinstance(port, str) else port.datagrams
     version_2 = connection.protocol in (None, "resident")
-    limits = window_limits(connection.window, connection.rtscts, datagrams)
     setkey, dot6 = connection.setkey and not datagrams, connection.protocol in (None, "dot6")
-    policy = Policy(limits, connection.timeout, connection.retries, setkey, version_2, dot6)
+    policy = Policy(
+        connection.window, connection.rtscts, connection.timeout, connection.retries, setkey, version_2, dot6
+    )
     if port in BUILT_IN:
         link: Link = stack.enter_context(closing(built_in_link(name, built_in_id, version_2)))
         return Session(link, {built_in_id: secrets.token_bytes(KEY_SIZE)} | (keys or {}), replace(policy, setkey=True))

@@ -1,29 +1,28 @@
-"""Gives some work its engine, and records how the work ended."""
+"""Gives a task its engine, and records how the task ended."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from trinet.core.errors import CheckError, InputError, LinkError, why_stopped
-from trinet.core.task import Tally
+from trinet.core.tally import Tally
+from trinet.core.task import Energy, Ruling, Task, node_name
 from trinet.engine.base import Engine
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, Matmul
-from trinet.engine.witness import Witness
 from trinet.engine.workload import NodeBackedEngine
 from trinet.runner.connection import CPU, Connection, engine_for, open_sessions
-from trinet.runner.power import Energy, metered
-from trinet.session.keys import node_name
+from trinet.runner.power import metered
 from trinet.session.session import Session
 
 AnEngine = TypeVar("AnEngine", bound=Engine)
 
 
 @dataclass(frozen=True)
-class NodeShare:
+class NodeTraffic:
     port: str
     node_id: str | None
     receipts: int
@@ -32,76 +31,66 @@ class NodeShare:
     dropped: str | None
 
     @classmethod
-    def of(cls, session: Session) -> Self:
-        claimed, tally = session.identity.node_id, session.tally
-        node_id = None if claimed is None else node_name(claimed)
-        return cls(session.link.name, node_id, tally.receipts, tally.bytes_sent, tally.bytes_received, session.dropped)
+    def of(cls, session: Session, task: Task) -> "NodeTraffic":
+        peer, tally = session.peer, task.tally_of(session.peer)
+        node_id = None if peer.node_id is None else node_name(peer.node_id)
+        return cls(peer.port, node_id, tally.receipts, tally.bytes_sent, tally.bytes_received, peer.dropped)
 
 
 @dataclass(frozen=True)
 class Outcome:
+    verdict: Ruling
+    stopped: str | None
+    """Why the task ended early, if it did."""
     answerer: str
     tally: Tally
-    nodes: list[NodeShare]
+    nodes: list[NodeTraffic]
     seconds: float
-    error: BaseException | None
-    """A failed check, a broken link, or anything that ended the work after a check had failed."""
     energy: Energy | None
 
     @property
-    def stopped(self) -> str | None:
-        return None if self.error is None else why_stopped(self.error)
+    def port(self) -> str:
+        return ", ".join(node.port for node in self.nodes) or CPU
 
-    @property
-    def verdict(self) -> str:
-        """Of work that takes each product whole or not at all."""
-        if isinstance(self.error, CheckError) or self.tally.failed:
-            return "fail"
-        return "incomplete" if self.error or self.tally.rejected else "pass"
-
-    def as_json(self, tokens: int) -> dict[str, Any]:
-        return {
-            "verdict": self.verdict,
-            "stopped": self.stopped,
-            "port": ",".join(node.port for node in self.nodes) or CPU,
-            "nodes": [asdict(node) for node in self.nodes],
-            "answerer": self.answerer,
-            "seconds": self.seconds,
-            "energy": self.energy and self.energy.as_json("token", tokens),
-            **vars(self.tally),
-            "failures": [asdict(failure) for failure in self.tally.failures],
-        }
+    def facts(self, unit: str, count: int) -> dict[str, Any]:
+        """As JSON, with the energy for each of `count` verified units."""
+        facts = asdict(replace(self, tally=Tally())) | vars(self.tally)
+        facts |= {"port": self.port, "failures": list(map(asdict, self.tally.failures))}
+        facts["energy"] = self.energy and self.energy.as_json(unit, count)
+        return {name: value for name, value in facts.items() if name != "tally"}
 
 
 def carry_out(
-    work: Callable[[Engine], object], connection: Connection, matmul: Matmul = FLOAT32, witness: Witness | None = None
+    work: Callable[[Engine], object], connection: Connection, task: Task, matmul: Matmul = FLOAT32
 ) -> Outcome:
     """Run `work` on the connection's nodes, or with `matmul` if its port is `cpu`. Bad input raises `InputError`."""
-    witness = witness or Witness()
     if connection.ports() != [CPU]:
-        outcome = on_nodes(work, connection, witness)
-    elif connection.keys is not None or connection.setkey or connection.baud or connection.protocol:
+        return on_nodes(work, connection, task)
+    if connection.keys is not None or connection.setkey or connection.baud or connection.protocol:
         raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
-    else:
-        cpu = CpuEngine(matmul)
-        outcome = _observe(work, nullcontext([]), lambda _: cpu, connection.power, witness)
-    witness.concluded(outcome.verdict, outcome.stopped, outcome.energy)
-    return outcome
+    cpu = CpuEngine(matmul)
+    return _observe(work, nullcontext([]), lambda _: cpu, connection.power, task, lambda: True)
 
 
-def on_nodes(work: Callable[[NodeBackedEngine], object], connection: Connection, witness: Witness) -> Outcome:
-    start = partial(engine_for, protocol=connection.protocol, witness=witness)
-    return _observe(work, open_sessions(connection), start, connection.power, witness)
+def on_nodes(
+    work: Callable[[NodeBackedEngine], object],
+    connection: Connection,
+    task: Task,
+    is_whole: Callable[[], bool] = lambda: True,
+) -> Outcome:
+    start = partial(engine_for, protocol=connection.protocol, task=task)
+    return _observe(work, open_sessions(connection), start, connection.power, task, is_whole)
 
 
 def _observe(
     work: Callable[[AnEngine], object],
     opening: AbstractContextManager[list[Session]],
-    start: Callable[[list[Session]], AnEngine],
+    start: Callable[[Sequence[Session]], AnEngine],
     supply: str | None,
-    witness: Witness,
+    task: Task,
+    is_whole: Callable[[], bool],
 ) -> Outcome:
-    engine, failure, energy, sessions = None, None, None, list[Session]()
+    engine, ending, energy, sessions = None, None, None, list[Session]()
     started = ended = 0.0
     try:
         with opening as sessions, metered(supply) as energy:
@@ -112,14 +101,11 @@ def _observe(
                 ended = time.perf_counter()
     except (Exception, KeyboardInterrupt) as error:
         # Once a check has failed, that is the result, whatever came next.
-        if not (witness.failure or (sessions and isinstance(error, LinkError)) or isinstance(error, CheckError)):
+        if not (task.failure or (sessions and isinstance(error, LinkError)) or isinstance(error, CheckError)):
             raise
-        failure = error
-    return Outcome(
-        engine.answerer if engine else " and ".join(dict.fromkeys(session.link.answerer for session in sessions)),
-        engine.tally if engine else sum((session.tally for session in sessions), Tally()),
-        [NodeShare.of(session) for session in sessions],
-        ended - started,
-        failure,
-        energy,
-    )
+        ending = error
+    verdict, stopped = task.verdict(ending, is_whole()), why_stopped(ending) if ending else None
+    task.on_end(verdict, stopped, energy)
+    answerer = engine.answerer if engine else " and ".join(dict.fromkeys(session.link.answerer for session in sessions))
+    nodes = [NodeTraffic.of(session, task) for session in sessions]
+    return Outcome(verdict, stopped, answerer, task.tally, nodes, ended - started, energy)

@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from typing import Any
 
 from trinet.core.errors import InputError
+from trinet.core.task import Energy
 
 INTERVAL = 0.1
 IDLE_SAMPLES = 10
@@ -17,28 +17,6 @@ LAST_READING_SECONDS, STALLED_SECONDS = 0.3, 10
 """How long the last reading is waited for: after an error or Ctrl-C, and otherwise."""
 SCPI_OVERLOAD = 9e37
 """SCPI spells infinity and not-a-number as values above this."""
-
-
-@dataclass
-class Energy:
-    supply: str
-    idle_watts: float
-    load_watts: float | None = None
-    joules: float | None = None
-    samples: int = 0
-    problem: str | None = None
-    """Why there is no figure under load, if the supply stopped answering."""
-
-    def joules_per(self, count: int) -> float | None:
-        return self.joules / count if self.joules is not None and count else None
-
-    def as_json(self, unit: str, count: int) -> dict[str, Any]:
-        return asdict(self) | {f"joules_per_{unit}": self.joules_per(count)}
-
-    def describe(self, unit: str, count: int) -> str:
-        load = f"nothing under load ({self.problem})" if self.problem else f"{self.load_watts:.3f} W under load"
-        each = f", {joules:.4g} J a verified {unit}" if (joules := self.joules_per(count)) is not None else ""
-        return f"{self.idle_watts:.3f} W idle, {load}{each}, read from {self.supply}"
 
 
 @contextmanager

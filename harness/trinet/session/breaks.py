@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from trinet.core.errors import CheckError, LinkError, TrinetError
-from trinet.core.task import HOLE, Failure
+from trinet.core.tally import HOLE, Failure
 from trinet.core.text import quoted
-from trinet.link.base import Link
 from trinet.session.conditions import Flaw, Judgement, Signer, judge
 from trinet.session.window import CONTEXT_BYTES, Window
 from trinet.wire import v1
 
+GREETING = "the greeting"
 V1_SIZES = (v1.ANSWER_SIZE, v1.REQUEST_SIZE)
 
 
@@ -82,25 +82,24 @@ def signed_wrong_after(window: Window, leftovers: bytes, signer: Signer) -> Iter
 class Retries:
     """`limit` attempts in a row may bring nothing, and a node may lose its key as often between two results."""
 
-    def __init__(self, limit: int, link: Link) -> None:
-        self._limit, self._link = limit, link
+    def __init__(self, limit: int, lossy: bool) -> None:
+        self.limit, self._lossy = limit, lossy
         self._attempts = self._resets = 0
         self._stuck_since: float | None = None
 
     @property
     def any_left(self) -> bool:
-        return self._attempts < self._limit
+        return self._attempts < self.limit
 
     @property
     def in_use(self) -> bool:
         return self._attempts > 0
 
-    def spend(self, broken: Break, timeout: float) -> bool:
+    def spend(self, broken: Break, now: float, timeout: float) -> bool:
         """Whether to try again after this break."""
-        now = self._link.now()
         self._stuck_since = now if self._stuck_since is None else self._stuck_since
         # A network loses datagrams as a matter of course, so there only a whole timeout without progress is a break.
-        if self._link.datagrams and broken.failure.reason == HOLE and now - self._stuck_since < timeout:
+        if self._lossy and broken.failure.reason == HOLE and now - self._stuck_since < timeout:
             return True
         if not self.any_left:
             return False
@@ -110,7 +109,7 @@ class Retries:
     def spend_on_reset(self) -> bool:
         """A reset undoes a load, so loading must not earn this back, or a node that always resets would never end."""
         self._resets += 1
-        return self._resets <= self._limit
+        return self._resets <= self.limit
 
     def earn_back(self, with_results: bool) -> None:
         self._attempts, self._stuck_since = 0, None

@@ -6,8 +6,9 @@ from enum import IntFlag
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.receipts import Receipts
+from trinet.core.task import node_name
 from trinet.session.groups import RequestGroup
-from trinet.session.keys import node_name
 from trinet.wire.common import Answers, Status, sign_all
 
 
@@ -47,6 +48,15 @@ class Judgement:
     def damaged(self) -> NDArray[np.bool_]:
         """Failed answers that the line may have spoilt."""
         return np.asarray((self.flaws != 0) & ~self.signed_wrong)
+
+    @property
+    def any_damaged(self) -> bool:
+        return bool(self.flaws.any() and self.damaged.any())
+
+    def receipts(self) -> Receipts | None:
+        """Those of the group's jobs, up to the first that failed."""
+        count = int(self.flaws.nonzero()[0][0]) if self.flaws.any() else len(self.flaws)
+        return self.group.receipts(self.answers, count) if count else None
 
     def first_flaw(self, index: int) -> Flaw:
         flaws = Flaw(int(self.flaws[index]))

@@ -1,4 +1,4 @@
-"""Gets in step with a node, whatever state its parser and the line were left in."""
+"""Gets in step with a node, whatever state its parser and the line were left in, and gives it its key."""
 
 import math
 import re
@@ -6,43 +6,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trinet.core.task import HOLE, Failure, Tally
-from trinet.link.base import Link
-from trinet.session.breaks import Break, as_text
+from trinet.core.tally import HOLE, Failure
+from trinet.link.base import Limits, Link
+from trinet.session.breaks import GREETING, Break, as_text
+from trinet.session.channel import Channel
+from trinet.session.conditions import Flaw, Judgement, Signer, judge
 from trinet.session.groups import RequestGroup
-from trinet.session.v1_groups import Nonces, Probes, V1Group
+from trinet.session.v1_groups import Nonces, Probes, SetKey, V1Group
 from trinet.session.v2_groups import InfoQuestion
+from trinet.session.window import Window
 from trinet.wire import v1, v2
-from trinet.wire.common import FLUSH, Op
+from trinet.wire.common import FLUSH, ZERO_KEY, Op, Status
 
 MAX_STALE_BYTES = 1 << 16
-WHERE = "the greeting"
+PROBES_BEFORE_KEY = 64
 _WHOLE_ANSWER = re.compile(rb"(\xa5.[\x01-\x04]|\xa6\x01.).{16}", re.DOTALL)
 
 
 def greet(
-    link: Link,
-    tally: Tally,
-    nonces: Nonces,
-    op: Op,
-    timeout: float,
-    after_break: bool = False,
-    late: bytearray | None = None,
+    channel: Channel, nonces: Nonces, op: Op, after_break: bool = False, late: bytearray | None = None
 ) -> tuple[RequestGroup, bytes]:
     """Flush the parser, ask one question, and skip whatever comes ahead of its answer.
 
     `op` is MAC32, or INFO or DOT6, which a node that lacks them answers as MAC32. Gives the question in the form in
     which it was answered, and the answer's bytes, which the caller must judge. All that is read is added to `late`.
     """
+    link = channel.link
     # Only a cut version 2 request needs the whole flush, and a slow simulator takes long to swallow it.
     flushes = [b""] if link.datagrams else [FLUSH] if after_break else [FLUSH[: v1.REQUEST_SIZE], FLUSH]
     received, echoes, late = b"", [], bytearray() if late is None else late
     for flush in flushes:
         probe = Probes(nonces, 1, op)
-        tally.bytes_sent += len(flush) + len(probe.requests)
-        link.write(flush + probe.requests)
-        for data in _arrivals(link, timeout):
-            tally.bytes_received += len(data)
+        channel.write(flush + probe.requests)
+        for data in _arrivals(channel):
             received += data
             late += data
             echo = received.find(probe.echo(0))
@@ -56,11 +52,11 @@ def greet(
     raise Break(failure, port_lost=not (received or link.datagrams))
 
 
-def _arrivals(link: Link, timeout: float) -> Iterator[bytes]:
+def _arrivals(channel: Channel) -> Iterator[bytes]:
     """Until a silence, or a timeout after the first byte: a port that keeps printing must not hold the host."""
-    deadline, size = math.inf, 0
-    while size < MAX_STALE_BYTES and link.now() < deadline and (data := link.read(1, timeout)):
-        deadline, size = min(deadline, link.now() + timeout), size + len(data)
+    deadline, size, now = math.inf, 0, channel.link.now
+    while size < MAX_STALE_BYTES and now() < deadline and (data := channel.read(1)):
+        deadline, size = min(deadline, now() + channel.timeout), size + len(data)
         yield data
 
 
@@ -77,7 +73,27 @@ def _answer_forms(probe: Probes) -> Iterator[tuple[int, RequestGroup]]:
 
 def _no_answer(link: Link, received: bytes, may_be_ours: bool) -> Failure:
     if not may_be_ours and _WHOLE_ANSWER.match(received):
-        return Failure("nonce", WHERE, "an answer came, but to a nonce that this run never issued: a replay?")
+        return Failure("nonce", GREETING, "an answer came, but to a nonce that this run never issued: a replay?")
     came = f"{len(received):,} bytes came{as_text(received)}, but no answer" if received else "nothing answers"
     advice = "try ping" if link.datagrams else "find its baud rate with `trinet linktest`"
-    return Failure(HOLE, WHERE, f"{came} on {link.name}; check that a node is loaded, and {advice}")
+    return Failure(HOLE, GREETING, f"{came} on {link.name}; check that a node is loaded, and {advice}")
+
+
+def set_key(channel: Channel, limits: Limits, nonces: Nonces, signer: Signer) -> None:
+    """A key is written once, and a damaged frame would lock in a wrong one, so the line is proved clean first."""
+    probes = Probes(nonces, PROBES_BEFORE_KEY)
+    probes.status = Status.NO_KEY
+    if _ask(channel, limits, probes, Signer(signer.node_id, ZERO_KEY)).flaws.any():
+        raise Break(Failure(HOLE, "the probes", "the line is not clean, so the key was not sent"))
+    receipt = _ask(channel, limits, SetKey(nonces, signer.key), signer)
+    if receipt.flaws.any():
+        reason = HOLE if receipt.flaws[0] & Flaw.FRAME else receipt.reason(0)
+        detail = "no valid acknowledgement came, so the node may now hold a wrong key; reset it and try again"
+        raise Break(Failure(reason, "SETKEY", detail))
+
+
+def _ask(channel: Channel, limits: Limits, group: RequestGroup, signer: Signer) -> Judgement:
+    next(channel.exchange(window := Window(limits), [group]))
+    if window.lost:
+        raise window.lost
+    return judge(group, bytes(window.received), signer)

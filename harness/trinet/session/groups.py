@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.session.evidence import Evidence
+from trinet.core.receipts import Receipts
 from trinet.wire.common import Answers, Status
 
 
@@ -56,7 +56,7 @@ class RequestGroup(ABC):
         """How one wrong result differs from the right one."""
         return "its result is not the expected one"
 
-    def evidence(self, answers: Answers, count: int) -> Evidence | None:
+    def receipts(self, answers: Answers, count: int) -> Receipts | None:
         """What a log keeps of the first `count` receipts, once they are credited. Only jobs have any."""
         return None
 

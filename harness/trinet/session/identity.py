@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 
 from trinet.core.errors import InputError
-from trinet.core.task import HOLE, Failure
-from trinet.session.breaks import Break, Retries, failure_of
+from trinet.core.tally import HOLE, Failure
+from trinet.core.task import Peer, node_name
+from trinet.session.breaks import GREETING, Break, Retries, failure_of
 from trinet.session.conditions import Judgement, Signer, judge
-from trinet.session.greeting import WHERE
 from trinet.session.groups import RequestGroup
-from trinet.session.keys import node_name
 from trinet.session.v2_groups import InfoQuestion
 from trinet.wire import v2
 from trinet.wire.common import ZERO_KEY, Status
@@ -17,10 +16,8 @@ NAMED_KEYS = 8
 
 
 class Identity:
-    def __init__(self, port: str, keys: Mapping[int, bytes], retries: Retries) -> None:
-        self._port, self._keys, self._retries = port, keys, retries
-        self.node_id: int | None = None
-        """The id that the node gave, even if it then failed to prove it."""
+    def __init__(self, peer: Peer, keys: Mapping[int, bytes], retries: Retries) -> None:
+        self._peer, self._keys, self._retries = peer, keys, retries
         self.signer: Signer | None = None
         """Set by the first proof. Every later answer must come from this node."""
         self.info: v2.Info | None = None
@@ -31,10 +28,10 @@ class Identity:
     def prove(self, question: RequestGroup, raw: bytes) -> bool:
         """Judge the answer to a greeting. False for a node that has no key; `Break` for an answer that fails."""
         answer = question.read(raw[: question.answer_ends[0]])
-        self.node_id = self.signer.node_id if self.signer else int(answer.node_id[0])
+        self._peer.node_id = self.signer.node_id if self.signer else int(answer.node_id[0])
         if int(answer.status[0]) == Status.NO_KEY:
             question.status = Status.NO_KEY
-            _require(judge(question, raw, Signer(self.node_id, ZERO_KEY)))
+            _require(judge(question, raw, Signer(self._peer.node_id, ZERO_KEY)))
             return False
         signer = self.due_signer()
         _require(judge(question, raw, signer))
@@ -44,19 +41,19 @@ class Identity:
 
     def due_signer(self) -> Signer:
         """The key that the file has for the id that answered."""
-        assert self.node_id is not None
-        if self.node_id in self._keys:
-            return Signer(self.node_id, self._keys[self.node_id])
+        assert self._peer.node_id is not None
+        if self._peer.node_id in self._keys:
+            return Signer(self._peer.node_id, self._keys[self._peer.node_id])
         if self._retries.any_left:
-            raise Break(Failure("node_id", WHERE, "the line may have changed the node's id"))
-        name, known = node_name(self.node_id), ", ".join(map(node_name, list(self._keys)[:NAMED_KEYS]))
-        raise InputError(f"node {name} answers on {self._port}, but there are keys only for {known}")
+            raise Break(Failure("node_id", GREETING, "the line may have changed the node's id"))
+        name, known = node_name(self._peer.node_id), ", ".join(map(node_name, list(self._keys)[:NAMED_KEYS]))
+        raise InputError(f"node {name} answers on {self._peer.port}, but there are keys only for {known}")
 
     def lacks_key(self, advice: str) -> Break:
-        assert self.node_id is not None
+        assert self._peer.node_id is not None
         # A node that had its key and was then reset has done nothing wrong: it is lost, as by a broken link.
         reason, state = (HOLE, "has lost its key, as in a reset") if self.signer else ("status", "has no key")
-        return Break(Failure(reason, WHERE, f"node {node_name(self.node_id)} {state}{advice}"), final=True)
+        return Break(Failure(reason, GREETING, f"node {node_name(self._peer.node_id)} {state}{advice}"), final=True)
 
 
 def _require(judgement: Judgement) -> None:

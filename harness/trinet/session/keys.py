@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trinet.core.errors import InputError
+from trinet.core.task import node_name
 from trinet.core.text import is_typed_key
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE, ZERO_KEY
 
@@ -20,10 +21,6 @@ def parse_node_id(name: str) -> int:
     if re.fullmatch(r"(0x)?[0-9a-f]{1,8}", name, re.IGNORECASE):
         return int(name, 16)
     raise ValueError("a node is named node0, node1 and so on, or by an id of up to 8 hex digits")
-
-
-def node_name(node_id: int) -> str:
-    return f"0x{node_id:08X}"
 
 
 def check_key(key: bytes) -> bytes:

@@ -11,7 +11,7 @@ from trinet.core.challenge import checked_challenge, derived_seed
 from trinet.core.errors import InputError, require_whole
 from trinet.core.matrix import KINDS, Matrix
 from trinet.core.trits import ACTIVATION_DIGITS, Integers
-from trinet.engine.workload import Piece, Workload
+from trinet.engine.workload import Assignment, Workload
 from trinet.model.types import Model
 
 ACTIVATIONS = {"ternary": 1, "int8": ACTIVATION_DIGITS, "conformance": ACTIVATION_DIGITS}
@@ -63,11 +63,11 @@ class Plan:
             raise InputError("no matrix is selected, and a run that checks nothing cannot pass")
         return chosen
 
-    def sweep(self, model: Model) -> Workload:
-        pieces = [Piece(matrix, range(self.vectors)) for matrix in self.select(model)]
-        source, whole = self._vector_source(model), {matrix.name: matrix for matrix, _ in pieces}
+    def workload(self, model: Model) -> Workload:
+        assignments = [Assignment(matrix, range(self.vectors)) for matrix in self.select(model)]
+        source, whole = self._vector_source(model), {matrix.name: matrix for matrix, _ in assignments}
         # A node may get only some of a matrix's rows, and the vectors must not depend on which.
-        return Workload(pieces, self.digits, lambda part, batch: source(whole[part.name], batch))
+        return Workload(assignments, self.digits, lambda part, batch: source(whole[part.name], batch))
 
     def _vector_source(self, model: Model) -> Callable[[Matrix, range], Integers]:
         if not self.tokens:

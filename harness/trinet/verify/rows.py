@@ -1,34 +1,43 @@
 """The row check: each row's accepted receipts must add up to the model's own dot product."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.matrix import Matrix
-from trinet.core.task import Failure, Tally
+from trinet.core.tally import Failure
+from trinet.core.task import Task
 from trinet.core.trits import Integers
-from trinet.engine.witness import Witness
 from trinet.engine.work import Work
-from trinet.engine.workload import Piece
-from trinet.verify.report import ROW_SUM, MatrixResult
+from trinet.engine.workload import Assignment
 
+ROW_SUM = "row_sum"
 ORACLE_TILE = 1 << 18
 
 
-class RowCheck:
-    def __init__(self, pieces: Sequence[Piece], witness: Witness) -> None:
-        self.results = {
-            matrix.name: MatrixResult(matrix.name, matrix.rows * len(vectors)) for matrix, vectors in pieces
-        }
-        self.tally, self._witness = Tally(), witness
-        self._pieces = {piece.matrix.name: piece for piece in pieces}
-        self._exact = {matrix.name: np.zeros(matrix.rows, np.int64) for matrix, _ in pieces}
+@dataclass
+class MatrixResult:
+    name: str
+    rows: int
+    """Rows times vectors."""
+    rows_exact: int = 0
 
-    def resume(self, left: Sequence[Piece]) -> int:
+
+class RowCheck:
+    def __init__(self, assignments: Sequence[Assignment], task: Task) -> None:
+        self.results = {
+            matrix.name: MatrixResult(matrix.name, matrix.rows * len(vectors)) for matrix, vectors in assignments
+        }
+        self._task = task
+        self._assignments = {assignment.matrix.name: assignment for assignment in assignments}
+        self._exact = {matrix.name: np.zeros(matrix.rows, np.int64) for matrix, _ in assignments}
+
+    def resume(self, left: Sequence[Assignment]) -> int:
         """Count as exact every row that an audited log holds, which is all but these. Says how many they are."""
-        for name, (_, vectors) in self._pieces.items():
+        for name, (_, vectors) in self._assignments.items():
             self._exact[name][:] = len(vectors)
         for part, vectors in left:
             self._exact[part.name][part.first_row : part.first_row + part.rows] -= len(vectors)
@@ -36,10 +45,17 @@ class RowCheck:
             result.rows_exact = int(self._exact[name].sum())
         return sum(result.rows_exact for result in self.results.values())
 
+    def is_whole(self, jobs: int, resumed: int) -> bool:
+        """Whether every job has its receipt and every row is exact. With no job, an earlier log must hold every row."""
+        rows, exact = (
+            sum(getattr(result, name) for result in self.results.values()) for name in ("rows", "rows_exact")
+        )
+        return (jobs > 0 or resumed == rows) and jobs == self._task.receipts and 0 < rows == exact
+
     def add(self, work: Work) -> None:
         """Count the work's rows that have all their receipts and the right sum."""
         (part,), (got,), (complete,) = work.stack, work.products(), work.complete()
-        matrix, vectors = self._pieces[part.name]
+        matrix, vectors = self._assignments[part.name]
         rows = slice(part.first_row, part.first_row + part.rows)
         due = row_sums(matrix.part(rows.start, rows.stop), work.vectors)
         exact = got == due
@@ -50,9 +66,7 @@ class RowCheck:
             return Failure(ROW_SUM, where, f"its receipts all count and {sums}")
 
         for vector, row in np.argwhere(complete & ~exact).tolist():
-            self.tally.reject(ROW_SUM, partial(describe, vector, row))
-            if self.tally.rejected[ROW_SUM] == 1:
-                self._witness.troubled(work.node_id, describe(vector, row), "rejected")
+            self._task.reject(None, ROW_SUM, partial(describe, vector, row))
         self._exact[matrix.name][rows] += (complete & exact).sum(axis=0)
         # Capped, so that a row done twice could not stand in for one that was never done.
         self.results[matrix.name].rows_exact = int(np.minimum(self._exact[matrix.name], len(vectors)).sum())

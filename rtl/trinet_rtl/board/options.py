@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from trinet.core.errors import InputError
-from trinet.session.keys import node_name
+from trinet.core.task import node_name
 from trinet.wire.common import DEFAULT_NODE_ID
 from trinet.wire.node import WEIGHT_WORDS
 from trinet.wire.v2 import UDP_PORT

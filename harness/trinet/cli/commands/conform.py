@@ -20,8 +20,8 @@ from trinet.link.base import Link, LocalLink
 from trinet.link.serial_port import SerialLink
 from trinet.link.usb_bridge import DEFAULT_BAUD
 from trinet.runner.connection import BUILT_IN, built_in_link
+from trinet.session.channel import DEFAULT_TIMEOUT
 from trinet.session.keys import read_keys
-from trinet.session.session import DEFAULT_TIMEOUT
 from trinet.wire.common import DEFAULT_NODE_ID
 
 

@@ -54,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
                 print(flush=True)
 
     if args.log is None:
-        outcome, logged = on_chosen_port(args, stream, generation.witness), None
+        outcome, logged = on_chosen_port(args, stream, generation.task), None
     else:
         from trinet.log.recorder import GenerationLog
 
@@ -70,6 +70,5 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _routing(generation: Generation) -> str:
-    if (envelope := generation.envelope) is None or envelope.left_at is None:
-        return ""
-    return f" (the router chose to {envelope.router.outside} at position {envelope.left_at:,})"
+    router, left_at = generation.model.router, generation.left_envelope_at
+    return f" (the router chose to {router.outside} at position {left_at:,})" if router and left_at is not None else ""

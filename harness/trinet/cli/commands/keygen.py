@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from trinet.cli.options import node_id
+from trinet.core.task import node_name
 from trinet.core.text import printable
 from trinet.log.signing import SigningKey
-from trinet.session.keys import NAMES, node_name, write_keys
+from trinet.session.keys import NAMES, write_keys
 
 NODE_KEYS, SIGNING_KEY = Path("trinet.session.keys"), Path("trinet-signing.key")
 

@@ -12,12 +12,12 @@ from trinet.cli.options import MAX_BAUD, add_json_option, add_port_options, name
 from trinet.core.errors import LinkError
 from trinet.core.text import printable
 from trinet.diagnose.linktest import LineTest, Measurement
+from trinet.link.base import MAX_WINDOW_RTSCTS
 from trinet.link.serial_port import SerialLink
 from trinet.link.usb_bridge import DEFAULT_BAUD, baud_warning
 from trinet.runner.connection import BUILT_IN, built_in_link
 from trinet.session.breaks import Break
 from trinet.session.keys import read_keys
-from trinet.session.window import MAX_WINDOW_RTSCTS
 from trinet.wire.common import DEFAULT_NODE_ID
 
 # The default, its neighbours among the bridge's rates for boards on an RC oscillator, and the usual build options.

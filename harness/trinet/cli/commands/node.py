@@ -7,13 +7,13 @@ from contextlib import closing
 from trinet.cli.options import MAX_BAUD, node_id, whole_number
 from trinet.cli.rtl_options import add_rtl_options, rtl_link
 from trinet.core.errors import InputError
+from trinet.core.task import node_name
 from trinet.link.base import LocalLink
 from trinet.link.in_process import VirtualLink
 from trinet.link.serve import serve_pty, serve_tcp, serve_udp
 from trinet.runner.connection import BUILT_IN
-from trinet.session.keys import node_name, read_keys
+from trinet.session.keys import read_keys
 from trinet.session.session import Policy, Session
-from trinet.session.window import DEFAULT_WINDOW, window_limits
 from trinet.virtual.faults import FAULTS, Fault, FaultyNode
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
@@ -61,7 +61,7 @@ def main(args: argparse.Namespace) -> int:
         link = simulated_node(engine, identity, not args.small, waves=args.waves)
     with closing(link):
         if keys:
-            Session(link, keys, Policy(window_limits(DEFAULT_WINDOW), setkey=True)).open()
+            Session(link, keys, Policy(setkey=True)).open()
         if kind == "udp":
             serve_udp(node.datagram, port, announce)
         if kind == "tcp":

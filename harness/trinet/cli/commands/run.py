@@ -15,15 +15,14 @@ from trinet.cli.options import add_connection_options, add_json_option, connecti
 from trinet.cli.plan_options import add_plan_options, stated_plan
 from trinet.core.challenge import new_challenge
 from trinet.core.errors import EXIT_STATUS, InputError
+from trinet.core.task import Task
 from trinet.core.text import printable
-from trinet.engine.witness import Witness
-from trinet.engine.workload import Piece
+from trinet.engine.workload import Assignment
 from trinet.model.types import Model, model_in_words
 from trinet.runner.connection import PROTOCOLS
-from trinet.runner.outcome import NodeShare
-from trinet.verify.job import run
+from trinet.runner.outcome import NodeTraffic
+from trinet.verify.job import Report, run
 from trinet.verify.plan import Plan
-from trinet.verify.report import Report
 
 if TYPE_CHECKING:
     from trinet.log.recorder import Log
@@ -55,26 +54,22 @@ def main(args: argparse.Namespace) -> int:
 
         plan = replace(plan, tokens=prompt_tokens(model, args.prompt))
     log, plan, left = _open_log(args, plan, model, key)
-    ENDING.witness = witness = log or Witness()
+    ENDING.task = task = log or Task()
     with log or nullcontext(), progress_bar("receipts") as show:
-        report = run(plan, connection, model, show, witness, left)
+        report = run(plan, connection, model, show, task, left)
     logged = log_facts(log, report.stopped)
     for failure in report.tally.failures:
         warn(str(failure))
     if report.stopped and not any(failure.detail in report.stopped for failure in report.tally.failures):
         warn(report.stopped)
-    status, lines = ENDING.settle(EXIT_STATUS[report.verdict]), _table(report) + _summary(report, logged, model)
-    print(
-        json.dumps(report.as_json() | {"log": logged, "rounded_to": model.rounded_to})
-        if args.json
-        else "\n".join(map(printable, lines))
-    )
+    status, lines = ENDING.settle(EXIT_STATUS[report.verdict]), _table(report) + _summary(report, logged)
+    print(json.dumps(report.as_json() | {"log": logged}) if args.json else "\n".join(map(printable, lines)))
     return status
 
 
 def _open_log(
     args: argparse.Namespace, plan: Plan, model: Model, key: "SigningKey | None"
-) -> tuple["Log | None", Plan, list[Piece] | None]:
+) -> tuple["Log | None", Plan, list[Assignment] | None]:
     """The log, the plan to carry out, and if it is resumed, what is left of it."""
     if args.log is None:
         if args.resume:
@@ -105,13 +100,13 @@ def _table(report: Report) -> list[str]:
     return ["  ".join(map(str.rjust, line, widths)) for line in lines] + [""]
 
 
-def _share(node: NodeShare) -> str:
+def _share(node: NodeTraffic) -> str:
     dropped = f"; dropped: {node.dropped}" if node.dropped else ""
     return f"node      {node.node_id or 'unknown'} on {node.port}: {node.receipts:,} receipts{dropped}"
 
 
-def _summary(report: Report, logged: dict[str, Any] | None, model: Model) -> list[str]:
-    tally, name = report.tally, model_in_words(model.name, model.rounded_to)
+def _summary(report: Report, logged: dict[str, Any] | None) -> list[str]:
+    tally, name = report.tally, model_in_words(report.model, report.rounded_to)
     rejected = ", ".join(f"{count:,} {reason}" for reason, count in tally.rejected.items()) or "none"
     counts = f"{tally.receipts:,} of {report.jobs:,} receipts, {report.rows_exact:,} of {report.rows:,} rows exact"
     return [

@@ -24,7 +24,7 @@ def main(args: argparse.Namespace) -> int:
     text = read_text(args.file, LONGEST_TEXT)
     scoring = Scoring(model_from(args), text, args.context, challenge=args.challenge, matmul=host_matmul(args))
     with progress_bar("tokens") as show:
-        outcome = on_chosen_port(args, lambda engine: scoring.run(engine, show), scoring.witness)
+        outcome = on_chosen_port(args, lambda engine: scoring.run(engine, show), scoring.task)
     figures, result = dict.fromkeys(Score._fields), f"{scoring.scored:,} of {len(scoring.tokens):,} tokens"
     if outcome.verdict == "pass" and (score := scoring.score):
         figures = score._asdict()
