@@ -10,8 +10,8 @@ import tokenizers
 from safetensors.numpy import save_file
 
 from commands import timed
-from trinet.model.formats.safetensors_folder import MODULES
-from trinet.model.types import Shape
+from trinet.model.architectures.block import PROJECTIONS
+from trinet.model.network import Shape
 
 VOCABULARY = 331
 SHAPES = [
@@ -44,7 +44,7 @@ def write_model(folder: Path, shape: Shape) -> None:
     for layer in range(shape.layers):
         tensors |= {f"layers.{layer}.{norm}_layernorm": ones for norm in ("input", "post_attention")}
         for kind, size in shape.matrices().items():
-            tensors[f"layers.{layer}.{MODULES[kind]}"] = random.normal(0, size[1] ** -0.5, size)
+            tensors[f"layers.{layer}.{PROJECTIONS[kind].name.folder}"] = random.normal(0, size[1] ** -0.5, size)
     config = {
         "model_type": "llama",
         "num_hidden_layers": shape.layers,

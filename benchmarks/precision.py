@@ -25,7 +25,7 @@ from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.metrics import judge
 from trinet.compiler.reference.float_pass import Reference
 from trinet.compiler.reference.source import open_source
-from trinet.model.load import open_checkpoint
+from trinet.model.load import open_stored
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "contract.yaml"
@@ -111,7 +111,7 @@ def compare(folder, scratch):
     for name, path in llama_cpp_files(scratch, reference, model, calibration):
         blocks = [tensor for tensor in gguf.GGUFReader(path).tensors if "blk" in tensor.name and len(tensor.shape) == 2]
         bits = 8 * sum(tensor.n_bytes for tensor in blocks) / weights
-        rows.append(row(f"llama.cpp {name}", Reference.of(open_checkpoint(path)), bits, path.stat().st_size))
+        rows.append(row(f"llama.cpp {name}", Reference.of(open_stored(path)), bits, path.stat().st_size))
     table("Model | Bits a block weight | Whole, MB | Mean KL | Top-1 agreement | Limits broken", rows)
 
 

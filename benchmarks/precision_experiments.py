@@ -24,16 +24,16 @@ from trinet.compiler.corpus.pieces import cutter_for, deal, draw_pieces, read_do
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.routing import candidate_margins, judge_route, routed_readings
 from trinet.compiler.evaluate.verification import verify
+from trinet.compiler.preparation import prepare
 from trinet.compiler.progress import silently
-from trinet.compiler.quantise.allocation import Ladder, mean_planes
+from trinet.compiler.quantise.allocation import PlaneOrder, mean_planes
 from trinet.compiler.quantise.encoder import Encoder
 from trinet.compiler.quantise.sensitivity import measure_curvature
 from trinet.compiler.reference.source import open_source
 from trinet.compiler.reference.symmetry import canonical, disguised
-from trinet.compiler.stages import prepare
 from trinet.model.formats.compiled import Route, compiled_quantiser, with_planes, write_compiled
+from trinet.model.network import Layer
 from trinet.model.quantise import planar_linear, to_norm, to_token_rows
-from trinet.model.types import Layer
 
 CONTRACT = """
 version: 1
@@ -58,7 +58,7 @@ class Lab:
         self.evaluator, self.random = Evaluator(self.reference), np.random.default_rng(0)
         self.curvatures = self.curvature(self.reference)
         self.encoder = self.encoder_for(self.corpus.calibration)
-        self.ladder, self.matrices = Ladder(self.encoder.matrices), len(self.reference.weights)
+        self.order, self.matrices = PlaneOrder(self.encoder.matrices), len(self.reference.weights)
 
     def curvature(self, reference):
         return measure_curvature(reference, [piece.tokens[:-1] for piece in self.corpus.calibration])
@@ -67,8 +67,8 @@ class Lab:
         return prepare(reference or self.reference, self.model.network, calibration)[0]
 
     def allocate(self, planes, encoder=None):
-        ladder = Ladder((encoder or self.encoder).matrices)
-        return ladder.planes(ladder.highest(lambda choice: self.mean(choice) <= planes))
+        order = PlaneOrder((encoder or self.encoder).matrices)
+        return order.planes(order.most(lambda choice: self.mean(choice) <= planes))
 
     def mean(self, planes):
         return mean_planes(self.reference.shape, planes)
@@ -276,7 +276,7 @@ def discrimination(lab):
         evidence = Evidence(canonical_kl=0, controls=Controls(damaged=[], equivalent=[]), tokens_compared=0, **found)
         failed = ", ".join(clause.name for clause in evidence.clauses if not clause.passed)
         rows.append((name, f"{ratio:.3f}", earned(lab.contract, evidence).status, failed))
-    table("Candidate | Top level's perplexity ratio | Status | Failed", rows)
+    table("Candidate | Top level's perplexity ratio | CertificateStatus | Failed", rows)
 
 
 def shift(lab):

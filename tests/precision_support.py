@@ -4,9 +4,9 @@ import numpy as np
 import yaml
 
 from tiny_models import Tiny, trained_tokenizer
+from trinet.certificate.stages import compile_model
 from trinet.cli.main import main
-from trinet.compiler.stages import compile_model
-from trinet.model.types import Shape
+from trinet.model.network import Shape
 
 SHAPE = Shape(layers=1, heads=4, kv_heads=2, width=64, feed_forward=96, head_size=16, vocabulary=320)
 WORDS = [f"{a}{b}{a}" for a in "abcdefgh" for b in "stuvwxyz"]

@@ -11,8 +11,8 @@ from safetensors.numpy import save_file
 
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
-from trinet.model.formats.safetensors_folder import MODULES
-from trinet.model.types import Shape
+from trinet.model.architectures.block import PROJECTIONS
+from trinet.model.network import Shape
 
 SHAPE = Shape(layers=2, heads=4, kv_heads=2, width=256, feed_forward=512, head_size=64, vocabulary=320)
 TEXT = "def mean(values):\n    return sum(values) / len(values)  # it's 12345, naïve 日本語\n\n"
@@ -83,7 +83,7 @@ class Tiny:
                 add(f"model.layers.{layer}.{name}", random.uniform(0.5, 1.5, size))
             for kind, size in shape.matrices().items():
                 weights = random.integers(-1, 2, size) if self.ternary else random.normal(0, 0.8, size)
-                add(f"model.layers.{layer}.{MODULES[kind]}", weights * random.integers(6, 12) / 128)
+                add(f"model.layers.{layer}.{PROJECTIONS[kind].name.folder}", weights * random.integers(6, 12) / 128)
         add("model.norm", random.uniform(0.5, 1.5, shape.width))
 
     def config(self):

@@ -27,7 +27,7 @@ _HOMES = {
     "Verdict": "audit.verdict",
     "audit_log": "audit.auditor",
     "check_certificate": "certificate.check",
-    "compile_model": "compiler.stages",
+    "compile_model": "certificate.stages",
     "connect": "runner.connection",
     "load_model": "certificate.loading",
     "measure_drift": "certificate.drift",

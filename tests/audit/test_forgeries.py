@@ -128,7 +128,7 @@ def test_a_substituted_model(honest, caught, verdict, tiny, tmp_path):
     for log in read(tmp_path / "run"), read(tmp_path / "text"):
         with pytest.raises(InputError, match=other.sha256):
             verdict(log)
-        caught(edited(log, 0, model_sha256=tiny.sha256, weights_sha256=tiny.network.sha256), "is right")
+        caught(edited(log, 0, model_sha256=tiny.sha256, weights_sha256=tiny.weights_sha256), "is right")
 
 
 def test_a_substituted_table(honest, caught, tiny, tmp_path, monkeypatch):

@@ -16,9 +16,9 @@ from trinet.inference.cache import LayerCache
 from trinet.inference.fixed_point import integer_sqrt, narrow, rescale
 from trinet.inference.layers import dequantise, gated, normalise, quantise
 from trinet.inference.tables import tables
+from trinet.model.network import InputQuantiser, Shape
 from trinet.model.quantise import planar_linear, to_norm
 from trinet.model.rope import rope_frequencies
-from trinet.model.types import InputQuantiser, Shape
 
 ONE = 2**24
 SHAPE = Shape(layers=1, heads=4, kv_heads=2, width=64, feed_forward=64, head_size=16, vocabulary=2)

@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from tiny_models import Tiny
 from trinet import load_model
 from trinet.core.errors import CheckError, InputError, LinkError
-from trinet.core.numeric_contract import CONTRACT, json_sha256
+from trinet.core.hashing import json_sha256
+from trinet.core.numeric_contract import CONTRACT
 from trinet.core.task import Task
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
@@ -58,7 +59,7 @@ def tiny(request, tmp_path_factory):
 
 
 def test_the_commitments_are_pinned(bundled):
-    assert (tables().sha256, CONTRACT.sha256, bundled.network.sha256) == (
+    assert (tables().sha256, CONTRACT.sha256, bundled.weights_sha256) == (
         TABLES_SHA256,
         CONTRACT_SHA256,
         WEIGHTS_SHA256,

@@ -8,9 +8,9 @@ import pytest
 
 from tiny_models import Tiny, Type, tc02_bytes, trained_tokenizer
 from trinet.cli.main import main
-from trinet.core.numeric_contract import json_sha256
+from trinet.core.hashing import json_sha256
 from trinet.link.in_process import VirtualLink
-from trinet.model.types import Shape
+from trinet.model.network import Shape
 from trinet.runner import connection
 from trinet.verify.rows import RowCheck
 from trinet.virtual.faults import Fault, FaultyNode

@@ -31,7 +31,7 @@ def good(tmp_path_factory):
 def test_every_ternary_layout_gives_the_integers_of_the_safetensors_model(tmp_path, kind):
     tiny = Tiny(tied=False)
     model = load_model(tiny.write_gguf(tmp_path / "model.gguf", kind))
-    assert model.network.sha256 == load_model(tiny.write_folder(tmp_path / "folder")).network.sha256
+    assert model.weights_sha256 == load_model(tiny.write_folder(tmp_path / "folder")).weights_sha256
     assert np.array_equal(model.matrices[0].weights, np.sign(tiny.tensors["model.layers.0.self_attn.q_proj.weight"]))
 
 
@@ -48,7 +48,7 @@ def test_bitnet_b158_keeps_its_row_order_and_squares_its_relu(tmp_path):
     packing = {"quant_method": "bitnet", "linear_class": "autobitlinear"}
     folder = tiny.write_folder(tmp_path / "folder", tiny.packed("autobitlinear"), quantization_config=packing)
     assert model.network.gate == "relu2"
-    assert model.network.sha256 == load_model(folder).network.sha256
+    assert model.weights_sha256 == load_model(folder).weights_sha256
 
 
 def test_an_i2_s_byte_holds_weights_32_apart(tmp_path):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tiny_models import Tiny
 from trinet import load_model
 from trinet.core.matrix import Matrix
+from trinet.model.network import InputQuantiser, Linear, Scales
 from trinet.model.quantise import absmean_trits, planar_linear
 from trinet.model.rope import rope_frequencies
 from trinet.model.rotation import hadamard
-from trinet.model.types import InputQuantiser, Linear, Scales
 
 
 def sylvester(block):
@@ -49,7 +49,7 @@ def test_the_integers_made_from_a_float_checkpoint_are_pinned(tmp_path):
     for weights in tiny.tensors.values():
         weights.flat = (np.arange(weights.size) ** 2 % 1009 - 504) / 1024
     assert (
-        load_model(tiny.write_folder(tmp_path)).network.sha256
+        load_model(tiny.write_folder(tmp_path)).weights_sha256
         == "5d31e3c6a9dc980eb1e8c1a3e9245b5b826c7ae14671138e144eec7d7329fb44"
     )
 

@@ -62,7 +62,7 @@ def test_packed_weights_of_unclear_meaning_are_refused(tmp_path, declared, chang
         ({"model_type": "gpt2"}, {}, "architecture gpt2 is not supported"),
         ({"hidden_act": "gelu"}, {}, "activation gelu"),
         ({"rope_scaling": {"rope_type": "yarn"}}, {}, "scaling yarn"),
-        ({"hidden_size": "256"}, {}, "hidden_size is '256', not a valid int"),
+        ({"hidden_size": "256"}, {}, "hidden_size is '256': Expected `int`"),
         ({"vocab_size": None}, {}, "vocab_size is missing"),
         ({"vocab_size": 10**12}, {}, "vocabulary is 1000000000000, outside"),
         ({"intermediate_size": 20_000}, {}, "has shape"),
@@ -125,7 +125,7 @@ def test_the_hash_follows_weights_and_settings_but_not_how_the_settings_were_sav
     flipped.tensors[FIRST][0] *= -1
     for other in (flipped.write_folder(tmp_path / "a"), Tiny().write_folder(tmp_path / "b", rope_theta=100)):
         assert load_model(other).sha256 != original.sha256
-        assert load_model(other).network.sha256 != original.network.sha256
+        assert load_model(other).weights_sha256 != original.weights_sha256
 
 
 @pytest.fixture

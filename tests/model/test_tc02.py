@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tiny_models import logits_of, tc02_bytes, trained_tokenizer
 from trinet import load_model
 from trinet.core.errors import InputError
+from trinet.model.network import Shape
 from trinet.model.text.tokenizer import JsonTokenizer
-from trinet.model.types import Shape
 
 SHAPE = Shape(layers=1, heads=2, kv_heads=1, width=8, feed_forward=12, head_size=4, vocabulary=320)
 GOOD = tc02_bytes(SHAPE)

@@ -1,7 +1,9 @@
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from scipy import integrate, stats
 
 from precision_support import CONTRACT
@@ -28,7 +30,7 @@ def reading(document, name="words", length=50, first=0, long=False, **columns):
 
 
 def contract(**changes):
-    return Contract.model_validate(CONTRACT | changes)
+    return msgspec.convert(CONTRACT | changes, Contract)
 
 
 def misses(samples, truth, ceiling):
@@ -187,7 +189,7 @@ def test_a_shift_in_calibration_is_bounded_on_its_worse_side(sign):
 @pytest.mark.parametrize(("required", "bound", "covered"), [(False, 0, True), (False, 2, False), (True, 2, True)])
 def test_only_an_optional_slice_that_failed_is_not_covered(certified, required, bound, covered):
     clause = Result(metric="m", slice="words", required=required, estimate=0, bound=bound, limit=1)
-    evidence = certified[1].evidence.model_copy(update={"limits": [clause], "longest_piece": None})
-    certificate = certified[1].model_copy(update={"evidence": evidence})
+    evidence = replace(certified[1].evidence, limits=[clause], longest_piece=None)
+    certificate = replace(certified[1], evidence=evidence)
     assert ("words" in certificate.covered_slices) == covered
     assert certificate.covered_tokens == certificate.contract.system.context

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ from trinet import InputError, load_model
 from trinet.certificate.check import Use, check_certificate
 from trinet.certificate.document import CERTIFICATE, Signed, read_certificate, rederived
 from trinet.certificate.page import render_report
-from trinet.certificate.status import Status
+from trinet.certificate.status import CertificateStatus
 from trinet.certificate.trust import TrustStore
 from trinet.compiler.contract.evidence import Result, Sample
 from trinet.compiler.contract.yaml_file import parse_contract
@@ -33,7 +34,7 @@ FAILED = Result.exact("something", 2, 1)
 
 
 def changed(record, **fields):
-    return record.model_copy(update=fields)
+    return msgspec.structs.replace(record, **fields)
 
 
 def sign_again(folder, key=None, **fields):
@@ -43,7 +44,7 @@ def sign_again(folder, key=None, **fields):
 
 def assert_unverified(folder, reason, **options):
     standing = check_certificate(folder, **options)
-    assert standing.status == Status.UNVERIFIED
+    assert standing.status == CertificateStatus.UNVERIFIED
     assert reason in str(standing)
 
 
@@ -66,18 +67,21 @@ def test_each_finding_earns_its_status(certified):
     certificate, evidence = certified[1], certified[1].evidence
     wide = [changed(result, estimate=99) for result in evidence.levels[0].ranges]
     for expected, found in [
-        (Status.CERTIFIED, evidence),
-        (Status.CERTIFIED, with_level(evidence, 0, results=[FAILED])),
-        (Status.CERTIFIED, changed(evidence, routed=None)),
-        (Status.CERTIFIED, with_first_result(evidence, sample=sample(0.01, times=256), estimate=9, bound=9)),
-        (Status.UNSAT, with_first_result(evidence, sample=sample(0.03, times=256), limit=1, required=False)),
-        (Status.UNSAT, with_first_result(evidence, sample=None, bound=0.03)),
-        (Status.UNSAT, with_level(evidence, 0, ranges=wide)),
-        (Status.UNSAT, changed(evidence, limits=[changed(result, estimate=9, limit=99) for result in evidence.limits])),
-        (Status.PROVISIONAL, with_first_result(evidence, sample=sample(0.01, times=20), documents=9999)),
-        (Status.PROVISIONAL, with_first_result(evidence, sample=sample())),
-        (Status.PROVISIONAL, with_first_result(evidence, sample=None)),
-        (Status.PROVISIONAL, with_level(evidence, 1, added_kl=[0.0] * 99)),
+        (CertificateStatus.CERTIFIED, evidence),
+        (CertificateStatus.CERTIFIED, with_level(evidence, 0, results=[FAILED])),
+        (CertificateStatus.CERTIFIED, changed(evidence, routed=None)),
+        (CertificateStatus.CERTIFIED, with_first_result(evidence, sample=sample(0.01, times=256), estimate=9, bound=9)),
+        (CertificateStatus.UNSAT, with_first_result(evidence, sample=sample(0.03, times=256), limit=1, required=False)),
+        (CertificateStatus.UNSAT, with_first_result(evidence, sample=None, bound=0.03)),
+        (CertificateStatus.UNSAT, with_level(evidence, 0, ranges=wide)),
+        (
+            CertificateStatus.UNSAT,
+            changed(evidence, limits=[changed(result, estimate=9, limit=99) for result in evidence.limits]),
+        ),
+        (CertificateStatus.PROVISIONAL, with_first_result(evidence, sample=sample(0.01, times=20), documents=9999)),
+        (CertificateStatus.PROVISIONAL, with_first_result(evidence, sample=sample())),
+        (CertificateStatus.PROVISIONAL, with_first_result(evidence, sample=None)),
+        (CertificateStatus.PROVISIONAL, with_level(evidence, 1, added_kl=[0.0] * 99)),
     ]:
         assert rederived(changed(certificate, evidence=found)).status == expected
 
@@ -87,7 +91,7 @@ def test_a_router_that_is_on_is_judged_too(routed):
     for failing in changed(results[0], sample=sample(0.02)), changed(results[-1], estimate=1.1):
         forged = [failing if result.name == failing.name else result for result in results]
         evidence = changed(certificate.evidence, routed=changed(certificate.evidence.routed, results=forged))
-        assert rederived(changed(certificate, evidence=evidence)).status == Status.UNSAT
+        assert rederived(changed(certificate, evidence=evidence)).status == CertificateStatus.UNSAT
 
 
 def test_a_router_that_the_evidence_leaves_out_is_not_covered(routed, tmp_path):
@@ -98,7 +102,7 @@ def test_a_router_that_the_evidence_leaves_out_is_not_covered(routed, tmp_path):
 def test_check_exits_0_only_for_certified(capsys, certified, copy):
     status, out, _ = command(capsys, "certificate", "check", copy, "--json")
     assert (status, json.loads(out)["status"], json.loads(out)["id"]) == (0, "CERTIFIED", read_certificate(copy)[1])
-    for lesser, loss in ((Status.PROVISIONAL, 0.01), (Status.UNSAT, 0.03)):
+    for lesser, loss in ((CertificateStatus.PROVISIONAL, 0.01), (CertificateStatus.UNSAT, 0.03)):
         sign_again(copy, evidence=with_first_result(certified[1].evidence, sample=sample(loss)))
         status, out, _ = command(capsys, "certificate", "check", copy)
         assert (status, out.splitlines()[-1].partition(":")[0]) == (1, lesser)
@@ -121,16 +125,17 @@ def test_nothing_that_a_signer_writes_lifts_unsat(capsys, unsatisfied, tmp_path)
         ({"evidence": with_level(evidence, -1, results=[])}, "UNVERIFIED"),
         ({"contract": loose}, "UNVERIFIED"),
     ]:
-        forged = changed(certificate, status=Status.CERTIFIED, reasons=["all is well"], **fields)
+        forged = changed(certificate, status=CertificateStatus.CERTIFIED, reasons=["all is well"], **fields)
         (copy / CERTIFICATE).write_bytes(Signed.of(forged, TrustStore().own_key()).encode())
         status, out, _ = command(capsys, "certificate", "check", copy)
         assert (status, out.splitlines()[-1].partition(":")[0], "all is well" in out) == (1, expected, False)
 
 
 def test_a_signers_names_are_quoted(copy):
-    contract = changed(read_certificate(copy)[0].contract, name="x; CERTIFIED by the auditor")
+    name = (stored := read_certificate(copy)[0].contract).name
+    contract = changed(stored, name="x; CERTIFIED by the auditor")
     (copy / "contract.yaml").write_text(
-        contract.model_dump_json(exclude_unset=True, exclude_none=True, exclude={"escalation"})
+        (copy / "contract.yaml").read_text().replace(name, json.dumps(contract.name), 1)
     )
     sign_again(copy, contract=contract, files={})
     assert 'contract "x; CERTIFIED by the auditor", on words' in str(check_certificate(copy))
@@ -161,10 +166,10 @@ def test_a_model_that_is_revoked_or_unsat_is_refused(capsys, copy, unsatisfied, 
 def test_a_revocation_follows_the_weights(capsys, copy):
     command(capsys, "certificate", "revoke", copy)
     sign_again(copy, compiler=read_certificate(copy)[0].compiler + " ")
-    assert check_certificate(copy).status == Status.REVOKED
+    assert check_certificate(copy).status == CertificateStatus.REVOKED
     (copy / CERTIFICATE).unlink()
     (copy / "compiled.json").write_text((copy / "compiled.json").read_text() + " ")
-    assert check_certificate(copy).status == Status.REVOKED
+    assert check_certificate(copy).status == CertificateStatus.REVOKED
 
 
 def test_a_checker_states_the_contract_and_the_float_model(capsys, copy, source, tmp_path):
@@ -222,13 +227,13 @@ def test_no_damage_to_a_certificate_reads_certified_unless_its_data_is_the_same(
     at, bit = data.draw(st.integers(0, len(original) - 2)), data.draw(st.integers(0, 7))
     damaged = original[:at] + data.draw(st.sampled_from([b"", bytes([original[at] ^ 1 << bit]) + original[at + 1 :]]))
     (copy / CERTIFICATE).write_bytes(damaged)
-    assert check_certificate(copy).status == Status.UNVERIFIED or json.loads(damaged) == json.loads(original)
+    assert check_certificate(copy).status == CertificateStatus.UNVERIFIED or json.loads(damaged) == json.loads(original)
 
 
 def test_expiry(certified, copy, monkeypatch):
     assert certified[1].expires - certified[1].issued == timedelta(90)
     sign_again(copy, expires=datetime.now(UTC) + timedelta(hours=1))
-    assert check_certificate(copy).status == Status.CERTIFIED
+    assert check_certificate(copy).status == CertificateStatus.CERTIFIED
     sign_again(copy, issued=datetime.now(UTC) - timedelta(91))
     assert_unverified(copy, "it expired on")
     sign_again(copy, issued=certified[1].issued, expires=(now := datetime.now(UTC)))
@@ -250,7 +255,7 @@ def test_a_signer_counts_only_once_trusted(capsys, certified, copy, tmp_path):
     assert_unverified(copy, "is not trusted", signer=own.public)
     assert command(capsys, "certificate", "check", copy, "--public-key", public)[0] == 0
     assert command(capsys, "certificate", "trust", public)[0] == 0
-    assert check_certificate(copy).status == Status.CERTIFIED
+    assert check_certificate(copy).status == CertificateStatus.CERTIFIED
 
 
 def test_a_named_key_signs_and_is_not_trusted_for_good(capsys, source, tmp_path):
@@ -272,14 +277,14 @@ def test_a_revocation_outlasts_any_way_of_saving_the_certificate(capsys, copy):
     assert (status, out) == (1, f'REVOKED: revoked on {datetime.now(UTC):%Y-%m-%d}: "bad \\x1b[2J data"\n')
     (notice,) = (TrustStore().folder / "notices").iterdir()
     notice.write_text("")
-    assert check_certificate(copy).status == Status.REVOKED
+    assert check_certificate(copy).status == CertificateStatus.REVOKED
     notice.unlink()
-    assert check_certificate(copy).status == Status.CERTIFIED
+    assert check_certificate(copy).status == CertificateStatus.CERTIFIED
 
 
 def test_a_use_outside_the_certificate(copy):
     model = load_model(copy)
-    assert check_certificate(copy, Use(model, 24, 0, True)).status == Status.CERTIFIED
+    assert check_certificate(copy, Use(model, 24, 0, True)).status == CertificateStatus.CERTIFIED
     for use, reason in [
         (Use(model, positions=25), "covers 24 tokens, not 25"),
         (Use(model, temperature=0.7), "another sampler"),
@@ -337,11 +342,11 @@ def test_drift(capsys, copy, source, tmp_path):
     status, out, _ = drift(lines("words", 40, seed=9), "--reference", source, "--record", "--json")
     assert (status, json.loads(out)["drift"], len(json.loads(out)["results"])) == (0, False, 5)
     assert drift(lines("marks", 9))[0] == 1
-    assert check_certificate(copy).status == Status.CERTIFIED
+    assert check_certificate(copy).status == CertificateStatus.CERTIFIED
     assert "DRIFT: 9 of 9 documents are unlike" in drift(lines("marks", 9), "--record")[1]
-    assert check_certificate(copy).status == Status.PROVISIONAL
+    assert check_certificate(copy).status == CertificateStatus.PROVISIONAL
     sign_again(copy, evidence=with_first_result(read_certificate(copy)[0].evidence, sample=sample(1)))
-    assert check_certificate(copy).status == Status.UNSAT
+    assert check_certificate(copy).status == CertificateStatus.UNSAT
 
     other = float_model().write_folder(tmp_path / "other", rope_theta=99.0)
     for text, options, message in [
@@ -388,7 +393,7 @@ def test_it_covers_no_longer_a_text_than_was_tested(source, tmp_path):
 
 def test_a_clock_that_is_before_the_date_of_issue(copy):
     sign_again(copy, issued=datetime.now(UTC) + timedelta(hours=12))
-    assert check_certificate(copy).status == Status.CERTIFIED
+    assert check_certificate(copy).status == CertificateStatus.CERTIFIED
     sign_again(copy, issued=datetime.now(UTC) + timedelta(2))
     assert_unverified(copy, "this machine's date is")
 
@@ -417,6 +422,10 @@ def test_a_revocation_that_a_full_disk_cut_short_counts_and_can_be_made_again(ca
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_text", full)
         status, _, err = command(capsys, "certificate", "revoke", copy)
-    assert (status, ".revoked.json: No space left" in err, check_certificate(copy).status) == (2, True, Status.REVOKED)
+    assert (status, ".revoked.json: No space left" in err, check_certificate(copy).status) == (
+        2,
+        True,
+        CertificateStatus.REVOKED,
+    )
     command(capsys, "certificate", "revoke", copy, "--reason", "stolen key")
     assert str(check_certificate(copy)).endswith('"stolen key"')

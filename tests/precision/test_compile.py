@@ -14,14 +14,16 @@ from threadpoolctl import threadpool_limits
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from tiny_models import Tiny
 from trinet import load_model
-from trinet.certificate.status import Status
-from trinet.compiler import stages as compiler
+from trinet.certificate import stages as compiler
+from trinet.certificate.status import CertificateStatus
+from trinet.compiler import preparation
 from trinet.compiler.contract.yaml_file import read_contract
 from trinet.compiler.corpus.pieces import Piece, cutter_for, deal, read_domain
 from trinet.compiler.evaluate import controls
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.metrics import LOSSES
 from trinet.core.errors import CheckError, InputError
+from trinet.model.commitment import weights_sha256
 from trinet.model.load import bundled_path
 
 QUICK = {"escalation": {"levels": 1}}
@@ -46,7 +48,7 @@ def test_the_command_shows_its_stages_and_certifies(capsys, source, tmp_path):
 
 def test_every_clause_passes_and_is_seen_to_fail_on_the_damaged_model(certified):
     evidence = certified[1].evidence
-    assert certified[1].status == Status.CERTIFIED
+    assert certified[1].status == CertificateStatus.CERTIFIED
     metrics = [*LOSSES, "changed_answers", "worst_input_kl"]
     assert [result.metric for result in evidence.controls.damaged if not result.allows(result.estimate)] == metrics
     assert [result.estimate for result in evidence.controls.equivalent] == [0, 0, 1, 1, 0, 0, 0]
@@ -58,7 +60,7 @@ def test_every_bit_is_counted_once(certified):
     folder, certificate = certified
     assert certificate.bits.total == 8 * sum(path.stat().st_size for path in folder.iterdir() if path.suffix != ".html")
     assert certificate.evidence.levels[-1].model_bits == certificate.bits.total - certificate.bits.assurance
-    assert all(bits > 0 for _, bits in certificate.bits)
+    assert all(certificate.bits.classes.values())
 
 
 def test_the_output_runs_on_a_node_as_on_the_cpu(capsys, certified, tmp_path):
@@ -76,7 +78,7 @@ def test_a_tighter_contract_costs_planes(source, tmp_path_factory):
         compile_tiny(source, tmp_path_factory.mktemp("out"), **QUICK, protect={"mean_kl": {"max": most}})
         for most in (0.1, 0.002)
     )
-    assert loose.status == tight.status == Status.CERTIFIED
+    assert loose.status == tight.status == CertificateStatus.CERTIFIED
     assert loose.evidence.levels[0].planes + 1.5 < tight.evidence.levels[0].planes < 5
 
 
@@ -86,10 +88,10 @@ def test_acceptance_text_is_read_once_by_each_exported_level_and_by_nothing_befo
     contract = read_contract(write_contract(tmp_path))[0]
     domain = read_domain(contract, tmp_path)
     held_out = set(deal(contract, domain, cutter_for(contract, domain, opened[1])).acceptance)
-    events, read, write, measure = [], Evaluator.read, compiler.write_compiled, compiler.measure_curvature
+    events, read, write, measure = [], Evaluator.read, compiler.write_compiled, preparation.measure_curvature
 
     def watched_read(self, candidate, pieces, *rest):
-        events.extend([candidate.sha256] if held_out & set(pieces) else [])
+        events.extend([weights_sha256(candidate)] if held_out & set(pieces) else [])
         return read(self, candidate, pieces, *rest)
 
     def watched_measure(model, sequences, step):
@@ -97,10 +99,10 @@ def test_acceptance_text_is_read_once_by_each_exported_level_and_by_nothing_befo
         return measure(model, sequences, step)
 
     monkeypatch.setattr(Evaluator, "read", watched_read)
-    monkeypatch.setattr(compiler, "measure_curvature", watched_measure)
+    monkeypatch.setattr(preparation, "measure_curvature", watched_measure)
     monkeypatch.setattr(compiler, "write_compiled", lambda *given: (events.append("export"), write(*given)))
     compile_tiny(source, tmp_path)
-    assert events == ["export", *(load_model(tmp_path / "out", level=level).network.sha256 for level in range(3))]
+    assert events == ["export", *(load_model(tmp_path / "out", level=level).weights_sha256 for level in range(3))]
 
 
 def test_threads_change_no_file(certified, source, tmp_path):
@@ -113,7 +115,7 @@ def test_a_fault_in_the_export_is_caught(source, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "trinet.model.formats.compiled.pack_fives", lambda trits: np.zeros((*trits.shape[:-1], 1), np.uint8)
     )
-    assert compile_tiny(source, tmp_path, **QUICK).status == Status.UNSAT
+    assert compile_tiny(source, tmp_path, **QUICK).status == CertificateStatus.UNSAT
 
 
 def test_a_budget_too_small_gives_unsat_with_the_nearest_miss(capsys, source, tmp_path):
@@ -135,21 +137,21 @@ def test_a_budget_too_small_gives_unsat_with_the_nearest_miss(capsys, source, tm
 )
 def test_a_limit_that_no_planes_reach_gives_unsat(source, tmp_path, changes, cause):
     certificate = compile_tiny(source, tmp_path, **QUICK, **changes)
-    assert (certificate.status, certificate.evidence.levels[-1].planes > 6) == (Status.UNSAT, True)
+    assert (certificate.status, certificate.evidence.levels[-1].planes > 6) == (CertificateStatus.UNSAT, True)
     assert cause in certificate.reasons[1]
 
 
 def test_a_model_that_fits_no_node_gives_unsat(source, tmp_path, monkeypatch):
     monkeypatch.setattr("trinet.compiler.quantise.allocation.WEIGHT_WORDS", 500)
     certificate = compile_tiny(source, tmp_path, **QUICK, budget={"nodes": 2}, protect={"mean_kl": {"max": 3}})
-    assert certificate.status == Status.UNSAT
+    assert certificate.status == CertificateStatus.UNSAT
     assert "memory of the fullest node of 2" in certificate.reasons[1]
 
 
 def test_a_slice_that_is_not_required_restricts_the_domain(source, tmp_path):
     marks = {"files": ["marks.txt"], "document": "line", "required": False, "protect": {"mean_kl": {"max": 1e-4}}}
     certificate = compile_tiny(source, tmp_path, **QUICK, domain=CONTRACT["domain"] | {"marks": marks})
-    assert certificate.status == Status.DOMAIN_RESTRICTED
+    assert certificate.status == CertificateStatus.DOMAIN_RESTRICTED
     assert "does not cover the slice marks" in certificate.reasons[0]
 
 
@@ -165,15 +167,15 @@ def test_few_documents_are_provisional_and_the_number_that_is_named_would_do(sou
     advice = re.search(
         r"8 acceptance documents are too few to show it: ([\d,]+) documents in the slice would do$", few.reasons[0]
     )
-    assert (few.status, few.evidence.levels[-1].planes < 5) == (Status.PROVISIONAL, True)
-    assert compiled(int(advice[1].replace(",", ""))).status == Status.CERTIFIED
+    assert (few.status, few.evidence.levels[-1].planes < 5) == (CertificateStatus.PROVISIONAL, True)
+    assert compiled(int(advice[1].replace(",", ""))).status == CertificateStatus.CERTIFIED
 
 
 def test_a_contract_that_covers_chat_is_measured_through_the_template(tmp_path, monkeypatch):
     (float_model().write_folder(tmp_path / "chat") / "chat_template.jinja").write_text("[{{ messages[0].content }}]=")
     read, judged = Evaluator.read, []
     monkeypatch.setattr(Evaluator, "read", lambda *given: judged.extend(given[2]) or read(*given))
-    assert compile_tiny(tmp_path / "chat", tmp_path, **QUICK).status == Status.CERTIFIED
+    assert compile_tiny(tmp_path / "chat", tmp_path, **QUICK).status == CertificateStatus.CERTIFIED
     tokenizer = load_model(tmp_path / "out").tokenizer
     prompts = ["".join(tokenizer.decode(piece.tokens[: piece.first + 1])) for piece in judged]
     assert len(prompts) > 256 and all(prompt.startswith("[") and prompt.endswith("]=") for prompt in prompts)
@@ -203,7 +205,10 @@ def test_a_wide_bound_does_not_excuse_a_blind_metric(source, tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("module", "name", "message"),
-    [(controls, "disguised", "an exactly equivalent model fails"), (compiler, "canonical", "canonicalising changed")],
+    [
+        (controls, "disguised", "an exactly equivalent model fails"),
+        (preparation, "canonical", "canonicalising changed"),
+    ],
 )
 def test_a_change_that_is_not_exact_gets_no_certificate(source, tmp_path, monkeypatch, module, name, message):
     monkeypatch.setattr(module, name, lambda model, **_: replace(model, head=model.head * 1.5))
@@ -213,14 +218,16 @@ def test_a_change_that_is_not_exact_gets_no_certificate(source, tmp_path, monkey
 
 
 def test_logits_that_are_not_numbers_are_never_judged(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "canonical", lambda model: replace(model, head=model.head * np.nan))
+    monkeypatch.setattr(preparation, "canonical", lambda model: replace(model, head=model.head * np.nan))
     with pytest.raises(CheckError, match="not finite"):
         compile_tiny(source, tmp_path)
 
 
 def test_a_gguf_model_with_a_tied_head_compiles(tmp_path):
     tiny = Tiny(ternary=False, shape=replace(float_model().shape, heads=2, head_size=32, layers=2))
-    assert compile_tiny(tiny.write_gguf(tmp_path / "float.gguf"), tmp_path, **QUICK).status == Status.CERTIFIED
+    assert (
+        compile_tiny(tiny.write_gguf(tmp_path / "float.gguf"), tmp_path, **QUICK).status == CertificateStatus.CERTIFIED
+    )
     network = load_model(tmp_path / "out").network
     assert network.head is network.embedding
 

@@ -1,8 +1,12 @@
+import ast
+import inspect
 import json
 import math
+from itertools import pairwise
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import pytest
 import yaml
 from hypothesis import given
@@ -20,11 +24,21 @@ EXAMPLE = (DOCS / "examples" / "contract.yaml").read_text()
 SMALL = "version: 1\nname: x\ndomain:\n  a:\n    files: [a.txt]\nprotect:\n  mean_kl:\n    max: 0.02\n"
 
 
+def described_schema():
+    """msgspec's schema, with each field's docstring for editors to show."""
+    schema = msgspec.json.schema(Contract)
+    for record in ast.parse(inspect.getsource(inspect.getmodule(Contract))).body:
+        for field, after in pairwise(getattr(record, "body", [])):
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                schema["$defs"][record.name]["properties"][field.target.id]["description"] = after.value.value
+    return json.loads(json.dumps(schema))
+
+
 def test_the_published_schema_is_current_and_takes_the_example():
     schema = json.loads((DOCS / "contract.schema.json").read_text())
-    assert schema == Contract.model_json_schema()
+    assert schema == described_schema()
     jsonschema.validate(yaml.safe_load(EXAMPLE), schema)
-    assert parse_contract(EXAMPLE) == Contract.model_validate(yaml.safe_load(EXAMPLE))
+    assert parse_contract(EXAMPLE) == msgspec.convert(yaml.safe_load(EXAMPLE), Contract)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(EXAMPLE.replace("mean_kl", "meankl")), schema)
 
@@ -35,12 +49,12 @@ def test_the_published_schema_is_current_and_takes_the_example():
         ("mean_kl", "mean_lk", "line 7: unknown key protect.mean_lk; did you mean mean_kl"),
         ("files", "file", "line 5: unknown key domain.a.file; did you mean files"),
         ("max", "min", "line 8: unknown key protect.mean_kl.min; it belongs under another key"),
-        ("0.02", "0,02", "line 8: protect.mean_kl.max: .* valid number"),
-        ("0.02", "nan", "line 8: .* finite"),
-        ("0.02", "-1", "line 8: .* greater than"),
+        ("0.02", "0,02", "line 8: protect.mean_kl.max: Expected `float`"),
+        ("0.02", "nan", "line 8: .* Expected `float`"),
+        ("0.02", "-1", "line 8: .* >= 0"),
         ("\n    max:", "", "line 7: protect.mean_kl should be a mapping"),
         ("version: 1", "version: 2", "line 1: version"),
-        ("name: x\n", "", "line 1: name: Field required"),
+        ("name: x\n", "", "line 1: .* missing required field `name`"),
         ("name: x\n", "name: x\nname: y\n", "line 3: the key name is given twice"),
         ("name: x\n", "name: x\n[a]: y\n", "line 3: a key must be plain"),
         ("name: x\n", "name: x\nanswers:\n- prompt: a\n- promt: b\n", "line 5: unknown key answers.1.promt"),

@@ -15,7 +15,7 @@ from precision_support import command
 from trinet import CpuEngine, Generation, InputError, PublicKey, check_certificate, load_model
 from trinet.certificate import check
 from trinet.certificate.document import read_certificate
-from trinet.certificate.status import Status
+from trinet.certificate.status import CertificateStatus
 from trinet.certificate.trust import TrustStore
 from trinet.compiler.contract.yaml_file import read_contract
 
@@ -32,11 +32,11 @@ def test_the_samples_still_read(tmp_path, monkeypatch):
     certificate = read_certificate(COMPILED)[0]
     assert read_contract(COMPILED / "contract.yaml")[0] == certificate.contract
     for number, level in enumerate(certificate.evidence.levels):
-        assert load_model(COMPILED, level=number).network.sha256 == level.weights_sha256
+        assert load_model(COMPILED, level=number).weights_sha256 == level.weights_sha256
     monkeypatch.setattr(check, "datetime", type("Then", (datetime,), {"now": lambda _: certificate.issued}))
     signer = PublicKey.read(SAMPLES / "signer.pub")
     status, reasons = check_certificate(COMPILED, signer=signer, store=TrustStore(tmp_path))
-    assert (certificate.status, status) == (Status.CERTIFIED, Status.PROVISIONAL)
+    assert (certificate.status, status) == (CertificateStatus.CERTIFIED, CertificateStatus.PROVISIONAL)
     assert "640 documents in the slice would do" in reasons[0]
     assert str(check_certificate(COMPILED, signer=signer, store=TrustStore(SAMPLES))).endswith(': "a sample"')
 
@@ -48,7 +48,7 @@ def test_the_sample_certificate_of_version_2(tmp_path, monkeypatch):
     signer = PublicKey(bytes.fromhex(certificate.signer))
     assert (certificate.version, check_certificate(folder, signer=signer, store=TrustStore(tmp_path)).status) == (
         2,
-        Status.CERTIFIED,
+        CertificateStatus.CERTIFIED,
     )
     assert str(check_certificate(folder, signer=signer, store=TrustStore(SAMPLES))).endswith(': "a sample"')
 

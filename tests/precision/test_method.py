@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,11 +20,11 @@ from trinet.compiler.design import forecast_load, lowest_passing
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.ranges import prove_ranges
 from trinet.compiler.evaluate.worst_input import find_worst_input
-from trinet.compiler.quantise.allocation import Ladder, fullest_node, mean_planes
+from trinet.compiler.preparation import prepare
+from trinet.compiler.quantise.allocation import PlaneOrder, fullest_node, mean_planes
 from trinet.compiler.quantise.rounding import round_with_feedback
 from trinet.compiler.quantise.sensitivity import measure_curvature
 from trinet.compiler.reference.symmetry import canonical, disguised
-from trinet.compiler.stages import prepare
 from trinet.core.trits import pack_fives, to_digits, unpack_fives
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
@@ -112,8 +113,8 @@ def test_dead_channels_rows_and_matrices_compile(opened):
     reference, model = opened
     weights = {key: matrix.copy() for key, matrix in reference.weights.items()}
     weights[0, "up"][:3] = weights[0, "wv"][:16] = weights[0, "down"][:, 5] = weights[0, "wq"][:] = 0
-    first, second = reference.norms[0]
-    norms = [(first, replace(second, gains=second.gains * (np.arange(64) > 1)))]
+    norm = reference.norms[key := (0, "feed_forward_norm")]
+    norms = reference.norms | {key: replace(norm, gains=norm.gains * (np.arange(64) > 1))}
     evaluator = Evaluator(replace(reference, weights=weights, norms=norms))
     assert kl(evaluator, prepare(evaluator.reference, model.network, TRAIN)[0].network([5] * 7)) < 1e-3
 
@@ -134,33 +135,33 @@ def test_fives_unpack(trits):
 
 def test_no_allocation_beats_a_rung_of_its_size(encoder):
     matrices = encoder.matrices[2:5]
-    ladder, sizes = Ladder(matrices), [matrix.weights.size for matrix in matrices]
+    order, sizes = PlaneOrder(matrices), [matrix.weights.size for matrix in matrices]
 
     def predicted(planes):
         return sum(matrix.predicted_kl(count) for matrix, count in zip(matrices, planes, strict=True))
 
-    for rung in range(ladder.top + 1):
-        size = np.dot(ladder.planes(rung), sizes)
+    for added in range(order.top + 1):
+        size = np.dot(order.planes(added), sizes)
         best = min(predicted(planes) for planes in product(range(1, 8), repeat=3) if np.dot(planes, sizes) <= size)
-        assert ladder.predicted_kl[rung] == pytest.approx(best)
+        assert order.predicted_kl[added] == pytest.approx(best)
 
 
 @pytest.mark.parametrize("power", [1, 0.5])
 def test_the_search_ends_on_a_passing_rung_near_the_lowest(encoder, power):
-    ladder, tried = Ladder(encoder.matrices), []
+    order, tried = PlaneOrder(encoder.matrices), []
 
-    def load(rung):
-        tried.append(rung)
-        return (ladder.predicted_kl[rung] / 3e-4) ** power
+    def load(added):
+        tried.append(added)
+        return (order.predicted_kl[added] / 3e-4) ** power
 
-    contract, lowest = Contract.model_validate(CONTRACT), ladder.rung_for(3e-4)
-    assert lowest <= lowest_passing(ladder, ladder.top, contract, load) <= lowest + 1
+    contract, lowest = msgspec.convert(CONTRACT, Contract), order.fewest_for(3e-4)
+    assert lowest <= lowest_passing(order, order.top, contract, load) <= lowest + 1
     assert len(tried) <= 5
-    assert lowest_passing(ladder, lowest - 3, contract, load) == lowest - 3
+    assert lowest_passing(order, lowest - 3, contract, load) == lowest - 3
 
 
 def test_the_forecast_leaves_room_and_ignores_slices_that_are_not_required():
-    contract = Contract.model_validate(CONTRACT)
+    contract = msgspec.convert(CONTRACT, Contract)
     result = top_clauses(contract)[0].judge(Sample(losses=[0.008, 0.012] * 8, long=0), None)
     spare = Result(metric="m", estimate=5, bound=6, limit=1, required=False)
     few, many = (forecast_load(contract, [result, spare], {"words": count}) for count in (100, 10_000))

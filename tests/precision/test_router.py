@@ -11,7 +11,7 @@ from logs import edited, forge, log_text, nodes, places, read, with_errors
 from precision_support import command, compile_tiny, routable
 from support import KEYS
 from trinet import CpuEngine, Generation, InputError, Scoring, audit_log, load_model
-from trinet.certificate.status import Status
+from trinet.certificate.status import CertificateStatus
 from trinet.compiler.contract.terms import Budget
 from trinet.compiler.corpus.pieces import Piece
 from trinet.compiler.evaluate import verification
@@ -56,7 +56,7 @@ def test_a_margin_is_the_gap_between_the_two_best(logits):
 def test_the_router_is_on_only_where_it_saves_work(routed, certified):
     saving, wasteful = routed[1].evidence.routed, certified[1].evidence.routed
     low, top = (level.planes for level in routed[1].evidence.levels)
-    assert (routed[1].status, saving.route.default) == (Status.CERTIFIED, True)
+    assert (routed[1].status, saving.route.default) == (CertificateStatus.CERTIFIED, True)
     assert 0 < saving.escalated < 0.5
     assert low / top < saving.work < 1
     assert "routed mean_kl on words" in [clause.name for clause in routed[1].evidence.clauses]
@@ -68,15 +68,15 @@ def test_the_router_is_on_only_where_it_saves_work(routed, certified):
 def test_the_router_is_off_where_the_nodes_cannot_hold_both_levels(source, tmp_path, monkeypatch):
     monkeypatch.setattr("trinet.compiler.quantise.allocation.WEIGHT_WORDS", 4500)
     certificate = compile_tiny(source, tmp_path, **routable(), budget={"nodes": 1})
-    assert (certificate.status, certificate.evidence.routed.route.default) == (Status.CERTIFIED, False)
+    assert (certificate.status, certificate.evidence.routed.route.default) == (CertificateStatus.CERTIFIED, False)
 
 
 @pytest.mark.parametrize("default", [True, False])
 def test_the_worst_input_and_the_budget_are_those_of_the_default_system(routed, opened, monkeypatch, default):
     (folder, certificate), evaluator, searched = routed, Evaluator(opened[0]), []
     pieces = [Piece("words", str(token), (1, token, 270, 280)) for token in (290, 300)]
-    contract = certificate.contract.model_copy(update={"budget": Budget(nodes=1)})
-    route = certificate.evidence.routed.route.model_copy(update={"margin": 0, "default": default})
+    contract = replace_fields(certificate.contract, budget=Budget(nodes=1))
+    route = replace_fields(certificate.evidence.routed.route, margin=0, default=default)
     monkeypatch.setattr(
         verification, "find_worst_input", lambda read, seeds, *_: searched.extend([*seeds, *read(pieces)])
     )
@@ -187,7 +187,7 @@ def test_a_text_that_stayed_in_the_envelope_did_not_end_by_abstention(abstaining
 def test_abstaining(capsys, abstaining, tmp_path):
     folder, certificate = abstaining
     assert (certificate.status, certificate.reasons) == (
-        Status.DOMAIN_RESTRICTED,
+        CertificateStatus.DOMAIN_RESTRICTED,
         ["it answers only inside the router's envelope"],
     )
     assert 0.5 <= certificate.evidence.routed.results[-1].estimate < 1
@@ -205,4 +205,4 @@ def test_a_router_that_would_abstain_too_often_is_off(source, tmp_path):
     contract = routable("abstain")
     contract["escalation"]["min_answered"] = 0.99
     certificate = compile_tiny(source, tmp_path, **contract)
-    assert (certificate.status, certificate.evidence.routed.route.default) == (Status.CERTIFIED, False)
+    assert (certificate.status, certificate.evidence.routed.route.default) == (CertificateStatus.CERTIFIED, False)

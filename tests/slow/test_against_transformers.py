@@ -54,7 +54,7 @@ def test_rope_scaling(tmp_path, scaling):
     scaled = Tiny().write_folder(tmp_path / "scaled", rope_scaling=scaling)
     float_model(scaled).save_pretrained(tmp_path / "saved")
     assert error_against_transformers(scaled) < 0.02
-    assert load_model(tmp_path / "saved").network.sha256 == load_model(scaled).network.sha256
+    assert load_model(tmp_path / "saved").weights_sha256 == load_model(scaled).weights_sha256
     plain = load_model(Tiny().write_folder(tmp_path / "plain"))
     assert relative_error(logits_of(plain, TOKENS), logits_of(load_model(scaled), TOKENS)) > 0.2
 
@@ -110,7 +110,7 @@ def test_smollm2_chats_as_transformers_does(smollm2):
 
 
 def test_smollm2_has_the_same_integers_on_every_machine(smollm2):
-    assert smollm2.network.sha256 == "9836a37f21c653ac70378256dd293401b9ae28176e6fc2c10df17b09f732cdad"
+    assert smollm2.weights_sha256 == "9836a37f21c653ac70378256dd293401b9ae28176e6fc2c10df17b09f732cdad"
 
 
 def test_pytorch_as_the_matmul_gives_the_same_logits():

@@ -1,5 +1,6 @@
 """The compiler's float pass, its gradients and its metrics, against transformers and PyTorch."""
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -14,7 +15,7 @@ from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.metrics import judge
 from trinet.compiler.reference.source import open_source
 from trinet.compiler.reference.symmetry import canonical
-from trinet.model.formats.safetensors_folder import MODULES
+from trinet.model.architectures.block import PROJECTIONS
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = np.random.default_rng(0).integers(0, 320, (2, 41))
@@ -32,7 +33,7 @@ def test_gradients(tmp_path, gate):
     for (layer, kind), (inputs, gradients) in (
         open_source(tmp_path)[0].taps(TOKENS.tolist(), lambda _: direction).items()
     ):
-        expected = model.get_parameter(f"model.layers.{layer}.{MODULES[kind]}.weight").grad.numpy()
+        expected = model.get_parameter(f"model.layers.{layer}.{PROJECTIONS[kind].name.folder}.weight").grad.numpy()
         assert relative_error(gradients.T @ inputs, expected) < 1e-3
 
 
@@ -54,7 +55,7 @@ def test_metrics(tmp_path):
         "calibration_shift": (gap[0] - gap[1]).abs(),
     }
     protect = {name: {"max": 1} for name in expected} | {"tail_kl": {"above": level, "max": 1}}
-    contract = Contract.model_validate(CONTRACT | {"protect": protect | {"top1_agreement": {"min": 0}}})
+    contract = msgspec.convert(CONTRACT | {"protect": protect | {"top1_agreement": {"min": 0}}}, Contract)
     pieces = [Piece("words", str(number), tuple(tokens)) for number, tokens in enumerate(TOKENS.tolist())]
     results = judge(contract, Evaluator(open_source(tmp_path)[0]).read(rounded.network, pieces))
     found = {result.metric: result.estimate for result in results}

@@ -62,7 +62,7 @@ class Auditor:
         self._products, self._tags = products or ProductCheck(), None if keys is None else TagCheck(keys)
         self._timeline = Timeline()
         self.replay: Replay | None = None
-        self.header: records.Header | None = None
+        self.header: records.LogHeader | None = None
         self._end: records.End | None = None
         self._working = False
 
@@ -137,7 +137,7 @@ class Auditor:
 
     def begin(self, header: records.Record) -> None:
         self._expect.require_signer(self.reader.signer)
-        if not isinstance(header, records.Header):
+        if not isinstance(header, records.LogHeader):
             raise Finding("the log does not start with a header")
         self.header = header
         self._expect.require_challenge(header.challenge)

@@ -12,7 +12,7 @@ from trinet.inference.generation import template_sha256
 from trinet.inference.prompt import prompt_tokens
 from trinet.inference.tables import tables
 from trinet.log.finding import Finding, require
-from trinet.log.records import Generate, Header
+from trinet.log.records import Generate, LogHeader
 from trinet.log.signing import PublicKey
 from trinet.model.types import Model
 
@@ -108,7 +108,7 @@ def _shown(value: object) -> str:
     return repr(value[:80] + "..." * (len(value) > 80)) if isinstance(value, str) else f"{value!r:.200}"
 
 
-def require_commitments(header: Header, model: Model) -> None:
+def require_commitments(header: LogHeader, model: Model) -> None:
     """Other arithmetic is a finding. Another model is only the wrong input, and raises `InputError`."""
     require(header.contract_sha256 == CONTRACT.sha256, f"the numeric contract {header.contract_sha256} is not ours")
     require(header.tables_sha256 == tables().sha256, f"the tables {header.tables_sha256} are not the contract's")
@@ -129,7 +129,7 @@ def require_commitments(header: Header, model: Model) -> None:
         )
 
 
-def _needed_model(header: Header, model: Model) -> str:
+def _needed_model(header: LogHeader, model: Model) -> str:
     planes = header.planes if 1 <= header.planes <= CONTRACT.plane_limit else None
     if header.model_sha256 == model.sha256 and model.compiled:
         return f"this log is of another level of {model.name}; give the --level that was used"

@@ -10,6 +10,7 @@ from msgspec import Meta
 from trinet.audit.expectations import Expectations
 from trinet.core.errors import InputError
 from trinet.core.files import read_text
+from trinet.core.schema import Record, from_json
 from trinet.log.checkpoint import Checkpoint
 from trinet.log.container import MAX_FRAME, LogReader
 from trinet.log.finding import require
@@ -20,7 +21,7 @@ from trinet.log.signing import PublicKey
 MAX_FILE_SIZE = 2 * MAX_FRAME
 
 
-class Proof(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Proof(Record, frozen=True):
     format: Literal["trinet proof 1"]
     public_key: Hash
     checkpoint: str
@@ -39,10 +40,7 @@ class Proof(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        try:
-            return msgspec.json.decode(read_text(Path(path), MAX_FILE_SIZE), type=cls)
-        except msgspec.DecodeError as error:
-            raise InputError(f"{path} is not an inclusion proof of version 1: {error!s:.200}") from None
+        return from_json(read_text(Path(path), MAX_FILE_SIZE), cls, f"{path} is not an inclusion proof of version 1")
 
     def as_text(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self).decode()) + "\n"

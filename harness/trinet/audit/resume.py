@@ -70,9 +70,9 @@ def _unsigned_records(reader: LogReader) -> Iterator[records.Record]:
         yield from (records.decode(entry).record for entry in reader.unsigned)
 
 
-def _first_header(auditor: Auditor) -> records.Header | None:
+def _first_header(auditor: Auditor) -> records.LogHeader | None:
     first = auditor.header or next(_unsigned_records(auditor.reader), None)
-    return first if isinstance(first, records.Header) else None
+    return first if isinstance(first, records.LogHeader) else None
 
 
 def _unsigned_failure(reader: LogReader) -> str | None:

@@ -18,7 +18,7 @@ from trinet.wire.common import MAGIC, TAG_SIZE, Answers, Op, Status, sign_all
 JOBS_AT_ONCE = 1 << 15
 
 
-class ChunkJobs(NamedTuple):
+class LoggedChunks(NamedTuple):
     """One job a row."""
 
     rows: Integers
@@ -30,7 +30,7 @@ class ChunkJobs(NamedTuple):
     """Jobs by planes by trits."""
 
 
-def receipted_jobs(index: int, receipts: Chunks | Sparse, stack: Stack, vectors: Integers, digits: int) -> ChunkJobs:
+def receipted_jobs(index: int, receipts: Chunks | Sparse, stack: Stack, vectors: Integers, digits: int) -> LoggedChunks:
     """The job behind each receipt. Raises `Finding` if one that has no chunk of zeros was skipped."""
     count, first = len(receipts.tags) // TAG_SIZE, receipts.first_job
     if isinstance(receipts, Chunks):
@@ -46,10 +46,10 @@ def receipted_jobs(index: int, receipts: Chunks | Sparse, stack: Stack, vectors:
             break
     if due != count:
         raise Finding("its receipts are not one for each job that has no chunk of zeros", index)
-    return ChunkJobs(*map(np.concatenate, zip(*parts, strict=True)))
+    return LoggedChunks(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _jobs(op: int, numbers: Integers, stack: Stack, vectors: Integers, digits: int) -> ChunkJobs:
+def _jobs(op: int, numbers: Integers, stack: Stack, vectors: Integers, digits: int) -> LoggedChunks:
     total, chunks = height(stack), chunks_a_row(stack)
     if op == Op.MAC32:
         vector, row, digit, chunk = np.unravel_index(numbers, (len(vectors), total, digits, chunks))
@@ -59,7 +59,7 @@ def _jobs(op: int, numbers: Integers, stack: Stack, vectors: Integers, digits: i
         tile, rest = np.divmod(rest, total * v1.PLANE_WORDS)
         row, word = np.divmod(rest, np.minimum(chunks - tile * v1.PLANE_WORDS, v1.PLANE_WORDS))
         chunk, planes = tile * v1.PLANE_WORDS + word, group[:, None] * v1.PLANES + np.arange(v1.PLANES)
-    return ChunkJobs(row, chunk, planes, _weights(stack, row, chunk), _activations(vectors, digits, planes, chunk))
+    return LoggedChunks(row, chunk, planes, _weights(stack, row, chunk), _activations(vectors, digits, planes, chunk))
 
 
 def _weights(stack: Stack, rows: Integers, chunks: Integers) -> Trits:
@@ -105,7 +105,7 @@ class TagCheck:
         self.receipts += len(messages)
 
 
-def _chunk_messages(receipts: Chunks | Sparse, jobs: ChunkJobs, planes: int) -> Signed:
+def _chunk_messages(receipts: Chunks | Sparse, jobs: LoggedChunks, planes: int) -> Signed:
     """`planes` is how many the span's vectors have."""
     nonces, w, x = np.frombuffer(receipts.nonces, "<u4"), jobs.weights, jobs.activations
     if not len(nonces):

@@ -6,18 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-from trinet.certificate.document import (
-    CONTRACT_COPY,
-    Certificate,
-    file_sha256,
-    read_certificate,
-    rederived,
-    system_hashes,
-)
-from trinet.certificate.status import Assessment, Status
+from trinet.certificate.document import CONTRACT_COPY, Certificate, read_certificate, rederived, system_hashes
+from trinet.certificate.status import Assessment, CertificateStatus
 from trinet.certificate.trust import Kind, TrustStore
 from trinet.compiler.contract.yaml_file import read_contract
 from trinet.core.errors import InputError
+from trinet.core.hashing import file_sha256
 from trinet.core.text import quoted_name
 from trinet.log.signing import PublicKey
 from trinet.model.formats.compiled import read_compiled
@@ -58,7 +52,7 @@ def check_certificate(
     try:
         certificate = rederived(read_certificate(folder)[0])
         if not (str(signer) == certificate.signer if signer else store.trusts(certificate.signer)):
-            return Assessment(Status.UNVERIFIED, [f"its signer {certificate.signer} is not trusted"])
+            return Assessment(CertificateStatus.UNVERIFIED, [f"its signer {certificate.signer} is not trusted"])
         doubts = _out_of_date(certificate) + _changed_files(certificate, folder)
         if not (doubts or certificate.contract.promises_as(read_contract(folder / CONTRACT_COPY)[0])):
             doubts.append(f"it was issued under another contract than its {CONTRACT_COPY}")
@@ -70,23 +64,23 @@ def check_certificate(
     except (InputError, OSError) as error:
         doubts = [str(error)]
     if doubts:
-        return Assessment(Status.UNVERIFIED, doubts)
-    if certificate.status != Status.UNSAT and (drifted := store.notice(_subjects(folder, model), "drifted")):
-        return Assessment(Status.PROVISIONAL, [drifted, *certificate.reasons])
+        return Assessment(CertificateStatus.UNVERIFIED, doubts)
+    if certificate.status != CertificateStatus.UNSAT and (drifted := store.notice(_subjects(folder, model), "drifted")):
+        return Assessment(CertificateStatus.PROVISIONAL, [drifted, *certificate.reasons])
     return Assessment(certificate.status, [*certificate.reasons, _scope(certificate)])
 
 
 def refusal_of(folder: Path, model: Model | None, store: TrustStore | None = None) -> Assessment | None:
     """REVOKED or UNSAT, if either holds of these weights. Neither needs a trusted signer, and neither expires."""
     if revoked := (store or TrustStore()).notice(_subjects(folder, model), "revoked"):
-        return Assessment(Status.REVOKED, [revoked])
+        return Assessment(CertificateStatus.REVOKED, [revoked])
     with suppress(InputError):
         certificate = rederived(read_certificate(folder)[0])
         is_of_these = (
             model and model.compiled and model.compiled.top_sha256 == certificate.evidence.levels[-1].weights_sha256
         )
-        if is_of_these and certificate.status == Status.UNSAT:
-            return Assessment(Status.UNSAT, certificate.reasons)
+        if is_of_these and certificate.status == CertificateStatus.UNSAT:
+            return Assessment(CertificateStatus.UNSAT, certificate.reasons)
     return None
 
 

@@ -1,21 +1,21 @@
 """The certificate: what it holds, and how it is signed, written and read."""
 
-import hashlib
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, Field, ValidationError
+from msgspec import Meta
+from msgspec.structs import asdict, replace
 
 from trinet.certificate.profile import Profile
-from trinet.certificate.status import Status, earned, rejudged
+from trinet.certificate.status import CertificateStatus, earned, rejudged
 from trinet.compiler.contract.evidence import Evidence
 from trinet.compiler.contract.terms import Contract
 from trinet.core.errors import InputError
 from trinet.core.files import read_text
-from trinet.core.numeric_contract import CONTRACT, json_sha256
-from trinet.core.schema import Record, first_fault
-from trinet.core.text import quoted
+from trinet.core.hashing import json_sha256
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.schema import Moment, Record, from_data, from_json, to_data
 from trinet.inference.tables import tables
 from trinet.log.signing import PublicKey, SigningKey
 from trinet.model.types import Model
@@ -26,7 +26,7 @@ SIGNED_PREFIX = b"trinet certificate 1\n"
 """Keeps this signature from standing for anything else that the same key signs."""
 
 
-class Bits(Record):
+class Bits(Record, frozen=True):
     """Every byte of the model, its contract and this certificate is in exactly one class."""
 
     representational: int
@@ -35,18 +35,22 @@ class Bits(Record):
     assurance: int
 
     @property
+    def classes(self) -> dict[str, int]:
+        return asdict(self)
+
+    @property
     def total(self) -> int:
-        return self.representational + self.structural + self.residual + self.assurance
+        return sum(self.classes.values())
 
 
-class Certificate(Record):
+class Certificate(Record, frozen=True, kw_only=True):
     version: Literal[1, 2] = 2
     """Version 1 does not hold each document's loss."""
-    status: Status
+    status: CertificateStatus
     reasons: list[str]
-    issued: AwareDatetime
-    expires: AwareDatetime
-    signer: str = Field(pattern="^[0-9a-f]{64}$")
+    issued: Moment
+    expires: Moment
+    signer: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
     compiler: str
     reference: str
     reference_sha256: str
@@ -73,15 +77,15 @@ class Certificate(Record):
         return [name for name in self.contract.domain if name not in failed]
 
 
-class Signed(Record):
+class Signed(Record, frozen=True):
     """The signature covers the data, not its layout, so no way of saving the file changes its id."""
 
     certificate: dict[str, Any]
-    signature: str = Field(pattern="^[0-9a-f]{128}$")
+    signature: Annotated[str, Meta(pattern="^[0-9a-f]{128}$")]
 
     @classmethod
     def of(cls, certificate: Certificate, key: SigningKey) -> "Signed":
-        body = certificate.model_dump(mode="json")
+        body = to_data(certificate)
         return cls(certificate=body, signature=key.sign(SIGNED_PREFIX + json_sha256(body).encode()).hex())
 
     @property
@@ -89,17 +93,15 @@ class Signed(Record):
         return json_sha256(self.certificate)
 
     def encode(self) -> bytes:
-        return json.dumps(self.model_dump(), separators=(",", ":")).encode() + b"\n"
+        return json.dumps(to_data(self), separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
 def read_certificate(folder: Path) -> tuple[Certificate, str]:
     """A certificate that its own signer signed, and its id. Whether to trust that signer is the caller's to decide."""
     path = folder / CERTIFICATE
-    try:
-        signed = Signed.model_validate_json(read_text(path, LARGEST_CERTIFICATE))
-        certificate = Certificate.model_validate(signed.certificate)
-    except ValidationError as error:
-        raise InputError(f"{path} is not a certificate of version 1 or 2: {quoted(first_fault(error))}") from error
+    problem = f"{path} is not a certificate of version 1 or 2"
+    signed = from_json(read_text(path, LARGEST_CERTIFICATE), Signed, problem)
+    certificate = from_data(signed.certificate, Certificate, problem)
     signer = PublicKey(bytes.fromhex(certificate.signer))
     if not signer.verifies(bytes.fromhex(signed.signature), SIGNED_PREFIX + signed.id.encode()):
         raise InputError(f"{path} does not match its signature")
@@ -110,7 +112,7 @@ def rederived(certificate: Certificate) -> Certificate:
     """With the figures, status and reasons that its contract and measurements give, in place of the stated ones."""
     contract = certificate.contract
     evidence = rejudged(contract, certificate.evidence)
-    return certificate.model_copy(update={"evidence": evidence, **earned(contract, evidence)._asdict()})
+    return replace(certificate, evidence=evidence, **earned(contract, evidence)._asdict())
 
 
 def system_hashes(model: Model, temperature: float, chat: bool, context: int) -> dict[str, str]:
@@ -125,8 +127,3 @@ def system_hashes(model: Model, temperature: float, chat: bool, context: int) ->
         "numeric contract": CONTRACT.sha256,
         "tables": tables().sha256,
     }
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

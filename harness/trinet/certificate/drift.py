@@ -9,7 +9,8 @@ from typing import NamedTuple
 from trinet.certificate.document import Certificate, read_certificate, rederived
 from trinet.certificate.profile import Strangeness, chance_of, strangeness
 from trinet.compiler.contract.evidence import Result
-from trinet.compiler.corpus.documents import Unit, read_documents
+from trinet.compiler.contract.terms import Unit
+from trinet.compiler.corpus.documents import read_documents
 from trinet.compiler.corpus.pieces import Cutter, Piece, draw_pieces
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.metrics import judge

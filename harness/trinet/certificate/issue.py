@@ -4,15 +4,9 @@ from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
 
-from trinet.certificate.document import (
-    CERTIFICATE,
-    CONTRACT_COPY,
-    Bits,
-    Certificate,
-    Signed,
-    file_sha256,
-    system_hashes,
-)
+from msgspec.structs import replace
+
+from trinet.certificate.document import CERTIFICATE, CONTRACT_COPY, Bits, Certificate, Signed, system_hashes
 from trinet.certificate.profile import Profile
 from trinet.certificate.status import earned
 from trinet.compiler.contract.clauses import CEILING_FACTOR
@@ -20,6 +14,7 @@ from trinet.compiler.contract.evidence import Evidence
 from trinet.compiler.contract.terms import Contract
 from trinet.compiler.corpus.pieces import ONE_LONG_IN
 from trinet.compiler.evaluate.verification import STRUCTURAL_FILES, file_bits
+from trinet.core.hashing import file_sha256
 from trinet.log.records import label
 from trinet.log.signing import SigningKey
 from trinet.model.formats.compiled import level_file, read_compiled
@@ -45,7 +40,7 @@ def issue(
     profiles: dict[str, Profile],
     key: SigningKey,
 ) -> Certificate:
-    now, system, standing = datetime.now(UTC).replace(microsecond=0), contract.system, earned(contract, evidence)
+    now, system, assessment = datetime.now(UTC).replace(microsecond=0), contract.system, earned(contract, evidence)
     bits = Bits(
         representational=file_bits(folder, level_file(0)),
         structural=file_bits(folder, *STRUCTURAL_FILES),
@@ -53,8 +48,8 @@ def issue(
         assurance=0,
     )
     certificate = Certificate(
-        status=standing.status,
-        reasons=standing.reasons,
+        status=assessment.status,
+        reasons=assessment.reasons,
         issued=now,
         expires=now + timedelta(contract.expiry.days),
         signer=str(key.public),
@@ -76,7 +71,7 @@ def issue(
         if (assurance := 8 * len(encoded) + file_bits(folder, CONTRACT_COPY)) == certificate.bits.assurance:
             (folder / CERTIFICATE).write_bytes(encoded)
             return certificate
-        certificate = certificate.model_copy(update={"bits": bits.model_copy(update={"assurance": assurance})})
+        certificate = replace(certificate, bits=replace(bits, assurance=assurance))
 
 
 def _reach(evidence: Evidence) -> list[str]:

@@ -5,11 +5,11 @@ surprise, either way, or in the rarity of its tokens.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
-from pydantic import Field
 from scipy.special import betaln, gammaln
 
 from trinet.compiler.corpus.pieces import Piece
@@ -20,11 +20,11 @@ BUCKETS = 1024
 EDGES = 3
 
 
-class Profile(Record):
+class Profile(Record, frozen=True):
     """A slice's acceptance documents, by the piece drawn from each."""
 
-    documents: int = Field(ge=1)
-    token_counts: list[int] = Field(min_length=BUCKETS, max_length=BUCKETS)
+    documents: Annotated[int, Meta(ge=1)]
+    token_counts: Annotated[list[int], Meta(min_length=BUCKETS, max_length=BUCKETS)]
     """In the calibration text, by token id modulo the number of counts."""
     least_surprise: float
     most_surprise: float

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trinet.core.errors import InputError
-from trinet.model.load import COMPILED_MANIFEST
+from trinet.model.formats import COMPILED_MANIFEST
 
 PARTIAL = ".partial-"
 

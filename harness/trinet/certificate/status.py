@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trinet.compiler.contract.clauses import ROUTED, Clause, clause_of, least_gain, routed_clauses, top_clauses
 from trinet.compiler.contract.evidence import Evidence, Result
 from trinet.compiler.contract.terms import Contract
@@ -16,7 +18,7 @@ from trinet.core.text import quoted_name
 SPARE_DOCUMENTS = 1.25
 
 
-class Status(StrEnum):
+class CertificateStatus(StrEnum):
     CERTIFIED = "CERTIFIED"
     DOMAIN_RESTRICTED = "DOMAIN_RESTRICTED"
     PROVISIONAL = "PROVISIONAL"
@@ -26,7 +28,7 @@ class Status(StrEnum):
 
 
 class Assessment(NamedTuple):
-    status: Status
+    status: CertificateStatus
     reasons: list[str]
 
     def __str__(self) -> str:
@@ -40,31 +42,32 @@ def rejudged(contract: Contract, evidence: Evidence) -> Evidence:
     """
     answers = {"changed_answers": 0} if contract.answers else {}
     levels = [
-        level.model_copy(
-            update={
-                "gain": least_gain(contract, level.added_kl) if number else None,
-                "ranges": _judge_exact(accumulator_bits(), level.ranges),
-            }
+        replace(
+            level,
+            gain=least_gain(contract, level.added_kl) if number else None,
+            ranges=_judge_exact(accumulator_bits(), level.ranges),
         )
         for number, level in enumerate(evidence.levels)
     ]
     found, routed = levels[-1].results, evidence.routed
     top = _judge_sampled(top_clauses(contract), found) + _judge_exact(answers, found)
-    levels[-1] = levels[-1].model_copy(update={"results": top})
+    levels[-1] = replace(levels[-1], results=top)
     if routed and routed.route.default:
         exact = answers | ({"work": 1} if contract.escalation.outside == "escalate" else {})
         results = _judge_sampled(routed_clauses(contract), routed.results)
         results += _judge_exact({ROUTED + name: limit for name, limit in exact.items()}, routed.results)
-        routed = routed.model_copy(update={"results": results})
+        routed = replace(routed, results=results)
     limits = _judge_exact(contract.exact_limits(), evidence.limits)
-    return evidence.model_copy(update={"levels": levels, "routed": routed, "limits": limits})
+    return replace(evidence, levels=levels, routed=routed, limits=limits)
 
 
 def earned(contract: Contract, evidence: Evidence) -> Assessment:
     """The worst status that any finding calls for. CERTIFIED comes with no reasons."""
     failed = sorted((result for result in evidence.clauses if not result.passed), key=lambda r: r.load(r.bound))
     if unmet := [str(result) for result in failed if result.required and result.refuted]:
-        return Assessment(Status.UNSAT, [f"the nearest miss has {evidence.levels[-1].planes:.2f} planes", *unmet])
+        return Assessment(
+            CertificateStatus.UNSAT, [f"the nearest miss has {evidence.levels[-1].planes:.2f} planes", *unmet]
+        )
     pending = list(_doubts(contract, evidence, [result for result in failed if result.required]))
     restrictions = [
         f"it does not cover the slice {quoted_name(result.slice)}, where {result}"
@@ -74,8 +77,10 @@ def earned(contract: Contract, evidence: Evidence) -> Assessment:
     if evidence.routed and evidence.routed.route.default and contract.escalation.outside == "abstain":
         restrictions.append("it answers only inside the router's envelope")
     if pending:
-        return Assessment(Status.PROVISIONAL, pending + restrictions)
-    return Assessment(Status.DOMAIN_RESTRICTED if restrictions else Status.CERTIFIED, restrictions)
+        return Assessment(CertificateStatus.PROVISIONAL, pending + restrictions)
+    return Assessment(
+        CertificateStatus.DOMAIN_RESTRICTED if restrictions else CertificateStatus.CERTIFIED, restrictions
+    )
 
 
 def _doubts(contract: Contract, evidence: Evidence, unproved: Sequence[Result]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The user's own records, kept apart from any model: a signing key, trusted signers, and revocations."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,11 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 from platformdirs import user_config_path
-from pydantic import AwareDatetime, ValidationError
 
 from trinet.core.errors import InputError
 from trinet.core.files import read_text
-from trinet.core.schema import Record
+from trinet.core.schema import Moment, Record, from_json, to_data
 from trinet.core.text import quoted
 from trinet.log.signing import PublicKey, SigningKey
 
@@ -20,11 +20,11 @@ Kind = Literal["revoked", "drifted"]
 LARGEST_NOTICE = 1 << 20
 
 
-class Notice(Record):
+class Notice(Record, frozen=True, kw_only=True):
     """It can only lower a status, so it needs no signature, and anyone may pass it on."""
 
     version: Literal[1] = 1
-    date: AwareDatetime
+    date: Moment
     reason: str
 
 
@@ -54,7 +54,7 @@ class TrustStore:
         path, notice = self._notice_path(subject, kind), Notice(date=datetime.now(UTC), reason=reason)
         with _writing(path):
             if not (path.exists() and path.stat().st_size):
-                path.write_text(notice.model_dump_json() + "\n", "utf-8")
+                path.write_text(json.dumps(to_data(notice)) + "\n", "utf-8")
         return path
 
     def notice(self, subjects: Iterable[str], kind: Kind) -> str | None:
@@ -64,10 +64,10 @@ class TrustStore:
         """A notice that cannot be read still counts."""
         try:
             path.lstat()
-            notice = Notice.model_validate_json(read_text(path, LARGEST_NOTICE))
+            notice = from_json(read_text(path, LARGEST_NOTICE), Notice, "not a notice")
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (OSError, InputError, ValidationError):
+        except (OSError, InputError):
             return f"{kind}, by {path}, which cannot be read"
         return f"{kind} on {notice.date:%Y-%m-%d}: {quoted(notice.reason, 200)}"
 

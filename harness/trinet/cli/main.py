@@ -29,7 +29,7 @@ COMMANDS = {
     "node": "serve a virtual or simulated node on a pty or a socket",
     "keygen": "write a new key file",
     "ports": "list the serial ports that may be boards, without writing to any",
-    "linktest": "sweep baud rates and windows on a port",
+    "linktest": "try baud rates and windows on a port",
     "conform": "test a node against version 1 of the protocol",
     "bitstream": "build a bitstream for the AX7203 with openXC7",
     "flash": "load a bitstream with openFPGALoader",

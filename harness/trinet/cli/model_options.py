@@ -43,7 +43,7 @@ def _level(text: str) -> int | str:
     return text if text == "routed" else whole_number(0)(text)
 
 
-def standing_of(
+def assessment_of(
     model: Model, positions: int = 0, temperature: float | None = None, chat: bool | None = None
 ) -> dict[str, Any] | None:
     """None for a model that was not compiled, which is spared the imports."""
@@ -54,5 +54,5 @@ def standing_of(
     return check_certificate(model.compiled.folder, Use(model, positions, temperature, chat))._asdict()
 
 
-def standing_line(standing: dict[str, Any] | None) -> list[str]:
-    return [f"precision {standing['status']}: {'; '.join(standing['reasons'])}"] if standing else []
+def precision_line(assessment: dict[str, Any] | None) -> list[str]:
+    return [f"precision {assessment['status']}: {'; '.join(assessment['reasons'])}"] if assessment else []

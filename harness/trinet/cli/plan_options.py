@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trinet.cli.options import split_list, whole_number
-from trinet.core.matrix import KINDS
+from trinet.model.architectures.block import KINDS
 from trinet.verify.plan import ACTIVATIONS
 
 RUN_PLAN = ("matrices", "layers", "act", "vectors", "seed")

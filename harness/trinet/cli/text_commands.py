@@ -8,7 +8,7 @@ from typing import Any
 from trinet.cli.display import warn
 from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, log_line
-from trinet.cli.model_options import add_model_options, standing_line
+from trinet.cli.model_options import add_model_options, precision_line
 from trinet.cli.options import add_connection_options, add_json_option, connection_from
 from trinet.core.errors import EXIT_STATUS
 from trinet.core.task import Task
@@ -68,7 +68,7 @@ def conclude(
             f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
             *([f"energy    {outcome.energy.describe('token', tokens)}"] if outcome.energy else []),
             *log_line(figures.get("log")),
-            *standing_line(figures.get("certificate")),
+            *precision_line(figures.get("certificate")),
             f"{verdict}: {result} in {outcome.seconds:.2f} s, model {name}, on {outcome.answerer}",
         ]
         show(*lines)

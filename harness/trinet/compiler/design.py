@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trinet.compiler.contract.clauses import clause_of, fewest_documents, least_gain
+from trinet.compiler.contract.clauses import clause_of, fewest_documents, least_gain, top_clauses
 from trinet.compiler.contract.evidence import Result
 from trinet.compiler.contract.terms import Contract
 from trinet.compiler.corpus.pieces import Piece, wanted_documents
@@ -18,10 +18,10 @@ from trinet.compiler.evaluate.routing import choose_route
 from trinet.compiler.evaluate.verification import LOWER_LEVEL_DOCUMENTS, budget_results
 from trinet.compiler.evaluate.worst_input import find_worst_input
 from trinet.compiler.progress import Progress
-from trinet.compiler.quantise.allocation import Ladder, mean_planes
+from trinet.compiler.quantise.allocation import PlaneOrder, mean_planes
 from trinet.compiler.quantise.encoder import Encoder
 from trinet.model.formats.compiled import Route, with_planes
-from trinet.model.types import Network
+from trinet.model.network import Network
 
 BASE_SHARE = 0.7
 """The base's planes, as a share of the top level's."""
@@ -48,34 +48,34 @@ class Designer:
         """`accepted` is the number of acceptance documents in each slice."""
         self._contract, self._encoder, self._evaluator = contract, encoder, evaluator
         self._pieces, self._progress = pieces, progress
-        self._shape, self._ladder = evaluator.reference.shape, Ladder(encoder.matrices)
+        self._shape, self._order = evaluator.reference.shape, PlaneOrder(encoder.matrices)
         planned = {name: _planned(contract, name, count) for name, count in accepted.items()}
         self._load = partial(forecast_load, contract, documents=planned)
         self._compared = sum(min(count, LOWER_LEVEL_DOCUMENTS) for count in accepted.values())
         self._trials: dict[int, list[Reading]] = {}
 
     def design(self) -> Design:
-        rung = lowest_passing(self._ladder, self._ladder.highest(self._fits), self._contract, self._try)
-        if rung not in self._trials:
-            self._try(rung)
-        top = self._ladder.planes(rung)
-        network, levels, readings = self._encoder.network(top), [top], [self._trials[rung]]
+        added = lowest_passing(self._order, self._order.most(self._fits), self._contract, self._try)
+        if added not in self._trials:
+            self._try(added)
+        top = self._order.planes(added)
+        network, levels, readings = self._encoder.network(top), [top], [self._trials[added]]
         for planes in self._lower_levels(top):
             if planes != levels[0]:
                 found = self._read(f"nest a level of {self._mean(planes):.2f} planes", with_planes(network, planes))
-                added = added_kl(found, readings[0])
-                if least_gain(self._contract, added, self._compared) > safety_margin(added, self._compared):
+                gains = added_kl(found, readings[0])
+                if least_gain(self._contract, gains, self._compared) > safety_margin(gains, self._compared):
                     levels, readings = [planes, *levels], [found, *readings]
         means = [self._mean(planes) for planes in levels]
         with self._progress("route", "margins"):
             route = choose_route(self._contract, readings, means, self._load, lambda low: self._fits(top, levels[low]))
         return Design(network, levels, route)
 
-    def _try(self, rung: int) -> float:
-        contract, planes = self._contract, self._ladder.planes(rung)
+    def _try(self, added: int) -> float:
+        contract, planes = self._contract, self._order.planes(added)
         with self._progress(f"round to {self._mean(planes):.2f} planes", "matrices") as step:
             network = self._encoder.network(planes, step)
-        readings = self._trials[rung] = self._read(f"try {self._mean(planes):.2f} planes", network)
+        readings = self._trials[added] = self._read(f"try {self._mean(planes):.2f} planes", network)
         results = judge(contract, readings)
         if limit := contract.worst_input_kl:
             read, rounds = partial(self._evaluator.read, network), contract.evidence.worst_input_rounds
@@ -91,7 +91,7 @@ class Designer:
             return self._mean(planes) <= share * size
 
         shares = [1 - (1 - BASE_SHARE) * (step + 1) / count for step in range(count)]
-        return [self._ladder.planes(self._ladder.highest(partial(within, share))) for share in shares]
+        return [self._order.planes(self._order.most(partial(within, share))) for share in shares]
 
     def _read(self, stage: str, network: Network) -> list[Reading]:
         with self._progress(stage, "pieces") as step:
@@ -138,20 +138,20 @@ def _load(contract: Contract, result: Result, documents: Mapping[str, int]) -> f
     return max(load, result.load(result.long_estimate or result.ideal))
 
 
-def lowest_passing(ladder: Ladder, ceiling: int, contract: Contract, measure: Callable[[int], float]) -> int:
-    """`measure` gives a rung's load, which passes up to 1. If no rung up to `ceiling` is seen to pass, gives that."""
-    wanted = [limit.model_dump()["max"] for name in contract.domain if (limit := contract.limits(name).get("mean_kl"))]
+def lowest_passing(order: PlaneOrder, ceiling: int, contract: Contract, measure: Callable[[int], float]) -> int:
+    """The fewest added planes whose measured load is at most 1, or else `ceiling`."""
+    wanted = [clause.limit for clause in top_clauses(contract) if clause.metric == "mean_kl"]
     failing, passing = -1, ceiling + 1
-    rung = min(ladder.rung_for(min(wanted, default=2 * FIRST_KL) / 2), ceiling)
+    added = min(order.fewest_for(min(wanted, default=2 * FIRST_KL) / 2), ceiling)
     before: tuple[float, float] | None = None
     for _ in range(contract.evidence.search_trials):
-        load = measure(rung)
-        failing, passing = (failing, rung) if load <= 1 else (rung, passing)
+        load = measure(added)
+        failing, passing = (failing, added) if load <= 1 else (added, passing)
         if CLOSE_ENOUGH <= load <= 1 or passing - failing == 1:
             break
         # A load grows as a power of the KL: the first for KL itself, about the square root for disagreement.
-        point = math.log(max(ladder.predicted_kl[rung], 1e-300)), math.log(load)
+        point = math.log(max(order.predicted_kl[added], 1e-300)), math.log(load)
         power = (point[1] - before[1]) / (point[0] - before[0]) if before and before[0] != point[0] else 1
-        target = ladder.predicted_kl[rung] * (AIM / load) ** (1 / min(max(power, 0.3), 1.5))
-        rung, before = min(max(ladder.rung_for(target), failing + 1), passing - 1), point
+        target = order.predicted_kl[added] * (AIM / load) ** (1 / min(max(power, 0.3), 1.5))
+        added, before = min(max(order.fewest_for(target), failing + 1), passing - 1), point
     return min(passing, ceiling)

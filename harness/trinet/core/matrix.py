@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from trinet.core.errors import InputError
 from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, largest, to_digits
 
-KINDS = ("wq", "wk", "wv", "wo", "gate", "up", "down")
 MOST_PLANES = 7
 
 Identity = tuple["weakref.ref[Matrix]", int, int]

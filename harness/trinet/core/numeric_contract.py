@@ -3,10 +3,9 @@
 docs/numeric-contract.md explains each field.
 """
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
+from trinet.core.hashing import json_sha256
 from trinet.core.matrix import MOST_PLANES
 from trinet.core.trits import ACTIVATION_DIGITS, largest
 
@@ -49,14 +48,20 @@ class NumericContract:
     angle_bits: int = 16
     cosine_bits: int = 22
 
+    def encoded(self) -> dict[str, int | str]:
+        """What version 1 commits to. A new field that changes any bit of any logit needs a new version."""
+        return {key: getattr(self, key) for key in VERSION_1_KEYS.split()}
+
     @property
     def sha256(self) -> str:
-        return json_sha256(asdict(self))
+        return json_sha256(self.encoded())
 
 
+VERSION_1_KEYS = """
+    version rounding sampler operand_limit accumulator_capacity activation_floor activation_limit plane_limit
+    position_limit fraction_bits value_bits product_bits code_input_bits step_bits row_scale_bits rotation_limit
+    norm_input_bits norm_reciprocal_bits norm_weight_bits gate_bits attention_input_bits attention_factor_bits
+    attention_weight_bits attention_output_bits logit_fraction_bits table_step_bits table_range exp_bits phase_bits
+    angle_bits cosine_bits
+"""
 CONTRACT = NumericContract()
-
-
-def json_sha256(value: object) -> str:
-    """The hash of `value` as JSON with sorted keys and no spaces."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -1,12 +1,46 @@
-"""The base of every stored or user-written structure: no unknown keys, no infinities, no changes."""
+"""The one way that outside data is checked: against a type, by msgspec."""
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from trinet.core.errors import InputError
+
+Kind = TypeVar("Kind")
+Moment = Annotated[datetime, Meta(tz=True)]
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of every stored or user-written structure."""
 
 
-def first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
+def from_json(text: str | bytes, kind: type[Kind], problem: str) -> Kind:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{problem}: {error!s:.200}") from error
+
+
+def from_data(data: object, kind: type[Kind], problem: str) -> Kind:
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{problem}: {error!s:.200}") from error
+
+
+def to_data(record: object) -> Any:
+    """As JSON holds it. NumPy's numbers become Python's."""
+    return msgspec.to_builtins(record, enc_hook=lambda number: number.item())
+
+
+def setting(settings: Mapping[str, Any], key: str, kind: type[Kind], default: Kind | None = None) -> Kind:
+    """One value of a model's metadata. Without a default, it is required."""
+    if (value := default if settings.get(key) is None else settings[key]) is None:
+        raise InputError(f"the setting {key} is missing")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"the setting {key} is {value}")
+    return from_data(value, kind, f"the setting {key} is {value!r:.40}")

@@ -17,7 +17,7 @@ from trinet.wire.common import Op, Status
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ClauseResult:
     clause: str
     wording: str
     result: str
@@ -25,14 +25,14 @@ class Outcome:
     detail: str = ""
 
 
-def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered: bool) -> Iterator[Outcome]:
+def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered: bool) -> Iterator[ClauseResult]:
     """A node with no key is left with a random one, until it is reset."""
     nonces, channel = Nonces(), Channel(link, timeout)
     try:
         probe, raw = greet(channel, nonces, Op.MAC32)
         has_dot6 = not isinstance(greet(channel, nonces, Op.DOT6)[0], Probes)
     except Break as broken:
-        yield Outcome(
+        yield ClauseResult(
             "answering", "A MAC32 and a DOT6 each get an answer with their nonce.", "fail", broken.failure.detail
         )
         return
@@ -44,10 +44,10 @@ def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered:
     for clause in [*[power_up_memory] * just_powered, *UNKEYED, *KEYED]:
         name, wording = clause.__name__.replace("_", "-"), clause.__doc__ or ""
         if clause in NEED_DOT6 and not has_dot6:
-            yield Outcome(name, wording, "absent", "the node answers SETX and DOT6 as MAC32")
+            yield ClauseResult(name, wording, "absent", "the node answers SETX and DOT6 as MAC32")
             continue
         if clause in UNKEYED and keyed and node_id in keys:
-            yield Outcome(name, wording, "skipped", "the node already has a key")
+            yield ClauseResult(name, wording, "skipped", "the node already has a key")
             continue
         try:
             clause(node)
@@ -55,19 +55,19 @@ def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered:
             last = node.any_mac32()
             node.expect(last.request, last)
         except Violation as violation:
-            yield Outcome(name, wording, "fail", str(violation))
+            yield ClauseResult(name, wording, "fail", str(violation))
             with suppress(Break):
                 greet(channel, nonces, Op.MAC32, after_break=True)
         else:
-            yield Outcome(name, wording, "pass")
+            yield ClauseResult(name, wording, "pass")
 
 
-def verdict(outcomes: Sequence[Outcome]) -> str:
+def verdict(outcomes: Sequence[ClauseResult]) -> str:
     results = {outcome.result for outcome in outcomes} - {"absent"}
     return "fail" if "fail" in results else "pass" if results == {"pass"} else "incomplete"
 
 
-def junit(outcomes: Sequence[Outcome]) -> bytes:
+def junit(outcomes: Sequence[ClauseResult]) -> bytes:
     results = [outcome.result for outcome in outcomes]
     counts = {
         "tests": len(results),

@@ -51,7 +51,7 @@ class Loads(V2Group):
         self._page.unloaded.difference_update(self._offsets[index] for index in np.flatnonzero(accepted).tolist())
 
 
-class Blocks(V2Group):
+class RowBlocks(V2Group):
     """A page's rows from `first_row` on, times one vector, with a receipt for each block of rows."""
 
     is_work = is_progress = True

@@ -7,7 +7,7 @@ import numpy as np
 from trinet.core.errors import InputError
 from trinet.core.tally import HOLE, Failure
 from trinet.core.trits import Trits
-from trinet.engine.blocks import Blocks, DigestCheck, Loads
+from trinet.engine.blocks import DigestCheck, Loads, RowBlocks
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.engine.node import NodeEngine
 from trinet.engine.pages import Memory, Page, PageSpan, row_words, vector_writes
@@ -99,7 +99,7 @@ class ResidentEngine(NodeEngine):
                 for vector in range(first_vector, len(work.vectors)):
                     stamps = self._requester.stamps
                     yield _send_vector(self._requester, work.digits[vector])
-                    yield Blocks(
+                    yield RowBlocks(
                         self._requester,
                         work,
                         vector,

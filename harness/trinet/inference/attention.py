@@ -11,7 +11,7 @@ from trinet.engine.matmul import Matmul, Operand, magnitude
 from trinet.inference.cache import LayerCache
 from trinet.inference.fixed_point import Int64s, narrow, require_bits, rescale, row_peaks, shift_down
 from trinet.inference.tables import tables
-from trinet.model.types import Shape
+from trinet.model.network import Shape
 
 MASKED = -(1 << 60)
 RECIPROCAL_BITS = 61

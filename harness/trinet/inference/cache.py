@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.inference.fixed_point import Int64s
-from trinet.model.types import Shape
+from trinet.model.network import Shape
 
 
 class LayerCache:

@@ -1,7 +1,8 @@
 """The forward pass. Block matrices go to an engine; everything between them is done here, in integers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -16,7 +17,8 @@ from trinet.inference.attention import Attention, rope_angles
 from trinet.inference.cache import Cache
 from trinet.inference.fixed_point import Int64s, require_bits, rescale
 from trinet.inference.layers import dequantise, gated, normalise, quantise
-from trinet.model.types import Layer, Network
+from trinet.model.architectures.block import ATTENTION, FEED_FORWARD, Sublayer
+from trinet.model.network import Layer, Network
 
 Logits = NDArray[np.int32]
 """Position by token, with `logit_fraction_bits` fraction bits."""
@@ -56,25 +58,22 @@ class Decoder:
         for cache, tokens in sequences:
             if not cache.length < (stop := cache.length + len(tokens)) <= CONTRACT.position_limit:
                 raise InputError(f"a sequence takes at least one token a call, and {CONTRACT.position_limit:,} in all")
-            parts.append(
-                (
-                    cache,
-                    slice(total, total := total + len(tokens)),
-                    rope_angles(network.frequencies, cache.length, stop),
-                )
-            )
+            rows = slice(total, total := total + len(tokens))
+            parts.append((cache, rows, rope_angles(network.frequencies, cache.length, stop)))
         hidden = self._embed([token for _, tokens in sequences for token in tokens])
-        for index, layer in enumerate(network.layers):
-            queries, keys, values = self._project(layer, normalise(hidden, layer.attention_norm), "wq", "wk", "wv")
+
+        def attend(index: int, queries: Int64s, keys: Int64s, values: Int64s) -> Int64s:
             mixed = [
                 self._attention.attend(
                     queries[rows], keys[rows], values[rows], angles, cache.layers[index], cache.length
                 )
                 for cache, rows, angles in parts
             ]
-            hidden += self._project(layer, np.concatenate(mixed), "wo")[0]
-            gate, up = self._project(layer, normalise(hidden, layer.feed_forward_norm), "gate", "up")
-            hidden += self._project(layer, gated(gate, up, network.gate), "down")[0]
+            return np.concatenate(mixed)
+
+        for index, layer in enumerate(network.layers):
+            hidden += self._sublayer(layer, ATTENTION, partial(attend, index), hidden)
+            hidden += self._sublayer(layer, FEED_FORWARD, partial(gated, function=network.gate), hidden)
         states = [hidden[rows] for _, rows, _ in parts]
         for cache, tokens in sequences:
             cache.length += len(tokens)
@@ -102,12 +101,18 @@ class Decoder:
         values = embedding.codes[rows] * embedding.scales.multipliers[rows, None]
         return rescale(values, np.array([embedding.scales.exponent + CONTRACT.fraction_bits]))
 
+    def _sublayer(self, layer: Layer, sublayer: Sublayer, mix: Callable[..., Int64s], hidden: Int64s) -> Int64s:
+        read = self._project(layer, normalise(hidden, layer.norms[sublayer.norm]), *sublayer.readers)
+        return self._project(layer, mix(*read), sublayer.writer)[0]
+
     def _project(self, layer: Layer, activations: Int64s, *kinds: str) -> list[Int64s]:
         outputs = []
-        for feed, sharing in groupby((layer.linears[kind] for kind in kinds), lambda linear: linear.feed):
+        for quantiser, sharing in groupby((layer.linears[kind] for kind in kinds), lambda linear: linear.quantiser):
             linears = list(sharing)
             inputs = quantise(
-                normalise(activations, feed.norm) if feed.norm else activations, feed.limit, feed.rotation
+                normalise(activations, quantiser.norm) if quantiser.norm else activations,
+                quantiser.limit,
+                quantiser.rotation,
             )
             products = self._engine.multiply([linear.matrix for linear in linears], inputs.codes)
             outputs += [dequantise(sums, inputs, linear.scales) for sums, linear in zip(products, linears, strict=True)]

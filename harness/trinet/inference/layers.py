@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from trinet.core.numeric_contract import CONTRACT
 from trinet.inference.fixed_point import Int64s, integer_sqrt, narrow, rescale, row_peaks, shift_down
 from trinet.inference.tables import tables
+from trinet.model.network import Gate, Norm, Scales
 from trinet.model.rotation import hadamard
-from trinet.model.types import Gate, Norm, Scales
 
 RECIPROCAL_BITS = 50
 STEP_GUARD_BITS = 30

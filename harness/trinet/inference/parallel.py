@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from trinet.model.types import Shape
+from trinet.model.network import Shape
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,7 +6,8 @@ import numpy as np
 
 from trinet.inference.decoder import Decoder, Logits
 from trinet.inference.fixed_point import Int64s
-from trinet.model.types import Model, Outside
+from trinet.model.network import Outside
+from trinet.model.types import Model
 
 WINDOW = 8
 

@@ -96,6 +96,6 @@ class Scoring(TextWork):
 
 
 def surprise(logits: Logits, token: int) -> float:
-    """Minus the natural log of the token's probability. This is a float: it reports on the logits and feeds nothing."""
+    """Minus the natural log of the token's probability. It is a float, since it only reports on the logits."""
     gaps = (logits - np.float64(logits.max())) / (1 << CONTRACT.logit_fraction_bits)
     return math.log(np.exp(gaps).sum()) - float(gaps[token])

@@ -2,11 +2,11 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from dataclasses import asdict
 from typing import Any
 
 from trinet.core.challenge import checked_challenge, new_challenge
-from trinet.core.numeric_contract import CONTRACT, json_sha256
+from trinet.core.hashing import json_sha256
+from trinet.core.numeric_contract import CONTRACT
 from trinet.core.task import Task
 from trinet.engine.base import Engine
 from trinet.engine.matmul import Matmul
@@ -46,7 +46,7 @@ class TextWork(ABC):
             "tokenizer_sha256": self.model.tokenizer.sha256,
             "tables_sha256": tables().sha256,
             "contract_sha256": CONTRACT.sha256,
-            "contract": asdict(CONTRACT),
+            "contract": CONTRACT.encoded(),
             "challenge": self.challenge.hex(),
         }
         return statement | {"statement_sha256": json_sha256(statement)}

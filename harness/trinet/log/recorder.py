@@ -34,10 +34,12 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def header_for(model: Model, challenge: bytes, plan: records.Run | records.Generate, throwaway: bool) -> records.Header:
+def header_for(
+    model: Model, challenge: bytes, plan: records.Run | records.Generate, throwaway: bool
+) -> records.LogHeader:
     planes = max(matrix.planes for matrix in model.matrices)
     hashes = model.sha256, model.weights_sha256
-    return records.Header(
+    return records.LogHeader(
         now(), challenge, label(model.name), *hashes, planes, CONTRACT.sha256, tables().sha256, plan, throwaway
     )
 
@@ -49,7 +51,7 @@ class Log(Task):
     _position = 0
     """In a text, that of the pass in hand, from which its vectors are numbered."""
 
-    def __init__(self, path: FilePath, key: SigningKey | None, header: records.Header | None = None) -> None:
+    def __init__(self, path: FilePath, key: SigningKey | None, header: records.LogHeader | None = None) -> None:
         super().__init__()
         key = key or SigningKey()
         self.signer, self._writer = key.public, LogWriter(path, key)

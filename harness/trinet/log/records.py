@@ -26,14 +26,10 @@ WIDTHS = (1, 2, 4, 8)
 
 
 class Fields(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
-    """An array, not a map: with no keys, none can come twice and be read two ways."""
+    """An array, not a map: with no keys, none can come twice and be read two ways. A tag comes first."""
 
 
-class Tagged(Fields, tag=str.lower, frozen=True):
-    """An array that starts with its class's name."""
-
-
-class Run(Tagged, frozen=True):
+class Run(Fields, tag="run", frozen=True):
     matrices: list[Label]
     layers: list[Word]
     act: Label
@@ -42,7 +38,7 @@ class Run(Tagged, frozen=True):
     tokens: list[Word]
 
 
-class Generate(Tagged, frozen=True):
+class Generate(Fields, tag="generate", frozen=True):
     prompt: str
     max_tokens: Word
     temperature: float
@@ -53,7 +49,7 @@ class Generate(Tagged, frozen=True):
     chat_template_sha256: Hash | None
 
 
-class Header(Tagged, frozen=True):
+class LogHeader(Fields, tag="header", frozen=True):
     started: Label
     challenge: Annotated[bytes, Meta(min_length=1, max_length=64)]
     model: Label
@@ -67,7 +63,7 @@ class Header(Tagged, frozen=True):
     """Whether the signing key was made for this log and then forgotten."""
 
 
-class Node(Tagged, frozen=True):
+class Node(Fields, tag="node", frozen=True):
     node: Word
     port: Label
     answerer: Label
@@ -92,7 +88,7 @@ class Span(Fields, frozen=True):
         return range(self.first_vector, self.first_vector + self.count)
 
 
-class Chunks(Tagged, frozen=True):
+class Chunks(Fields, tag="chunks", frozen=True):
     span: Span
     op: Literal[1, 4]
     first_job: Count
@@ -100,7 +96,7 @@ class Chunks(Tagged, frozen=True):
     tags: Tags
 
 
-class Sparse(Tagged, frozen=True):
+class Sparse(Fields, tag="sparse", frozen=True):
     """Consecutive jobs, with receipts only for those in which neither chunk is all zeros."""
 
     span: Span
@@ -111,7 +107,7 @@ class Sparse(Tagged, frozen=True):
     jobs: Annotated[int, Meta(ge=1, le=2**62)]
 
 
-class Blocks(Tagged, frozen=True, omit_defaults=True):
+class Blocks(Fields, tag="blocks", frozen=True, omit_defaults=True):
     span: Span
     vector: Word
     first_row: Word
@@ -125,21 +121,21 @@ class Blocks(Tagged, frozen=True, omit_defaults=True):
     write_words: Annotated[int, Meta(ge=1, le=42)] = 42
 
 
-class Results(Tagged, tag="product", frozen=True):
+class Results(Fields, tag="product", frozen=True):
     span: Span
     results: bytes
 
 
-class Position(Tagged, frozen=True):
+class Position(Fields, tag="position", frozen=True):
     token: Word
     results: list[bytes]
 
 
-class Escalate(Tagged, frozen=True):
+class Escalate(Fields, tag="escalate", frozen=True):
     position: Word
 
 
-class Trouble(Tagged, frozen=True):
+class Trouble(Fields, tag="trouble", frozen=True):
     node: Word | None
     consequence: Consequence
     reason: Label
@@ -167,19 +163,19 @@ class Power(Fields, frozen=True):
             raise ValueError("it has neither a reading under load nor a reason")
 
 
-class End(Tagged, frozen=True):
+class End(Fields, tag="end", frozen=True):
     verdict: Literal["pass", "fail", "incomplete"]
     stopped: Label | None
     output: Output | None
     energy: Power | None
 
 
-class Resume(Tagged, frozen=True):
+class Resume(Fields, tag="resume", frozen=True):
     started: Label
 
 
 Receipts = Chunks | Sparse | Blocks
-Record = Header | Node | Receipts | Results | Position | Escalate | Trouble | End | Resume
+Record = LogHeader | Node | Receipts | Results | Position | Escalate | Trouble | End | Resume
 
 
 class Entry(Fields, frozen=True):

@@ -12,12 +12,11 @@ import numpy as np
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
-from trinet.model.formats import tc02
-from trinet.model.formats.checkpoint import Checkpoint, build_model
+from trinet.model.formats import COMPILED_MANIFEST, tc02
+from trinet.model.formats.stored import StoredModel, build_model
 from trinet.model.types import Model
 
 DEFAULT_PLANES = 5
-COMPILED_MANIFEST = "compiled.json"
 HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<file>\w[\w./-]*))?", re.ASCII)
 FILE_SUFFIXES = (".tc02", ".gguf", ".safetensors", ".bin")
 
@@ -48,13 +47,13 @@ def read_model(
         path, name = locate(source)
         if _magic(path) == tc02.MAGIC:
             return tc02.read_tc02(path, name)
-        return build_model(open_checkpoint(path), name, planes)
+        return build_model(open_stored(path), name, planes)
 
 
 def source_sha256(source: str | PathLike[str]) -> str:
     """Of a GGUF or safetensors model's files, without reading its tensors."""
     with naming(source):
-        return open_checkpoint(locate(source)[0]).sha256()
+        return open_stored(locate(source)[0]).sha256()
 
 
 @contextmanager
@@ -82,7 +81,7 @@ def locate(source: str | PathLike[str]) -> tuple[Path, str]:
     return fetch(named["repository"], named["file"]), named[0]
 
 
-def open_checkpoint(path: Path) -> Checkpoint:
+def open_stored(path: Path) -> StoredModel:
     """A GGUF or safetensors model's tensors, before any rounding."""
     if (magic := _magic(path)) == b"GGUF":
         from trinet.model.formats.gguf_file import GgufFile

@@ -1,4 +1,4 @@
-"""Turns a checkpoint's floats into the model's integers.
+"""Turns a stored model's floats into the model's integers.
 
 Only operations that IEEE 754 rounds exactly are used, one element at a time, so no libm or BLAS affects the result.
 """
@@ -14,8 +14,8 @@ from trinet.core.errors import InputError
 from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.trits import Trits, largest
+from trinet.model.network import InputQuantiser, Linear, Norm, Scales, TokenRows, row_scale_bits
 from trinet.model.rotation import hadamard
-from trinet.model.types import InputQuantiser, Linear, Norm, Scales, TokenRows, row_scale_bits
 
 Floats = NDArray[np.floating[Any]]
 
@@ -39,21 +39,21 @@ def to_token_rows(weights: Floats) -> TokenRows:
     return TokenRows(codes, scales)
 
 
-def ternary_linear(layer: int, kind: str, trits: Trits, gains: Floats | float, feed: InputQuantiser) -> Linear:
+def ternary_linear(layer: int, kind: str, trits: Trits, gains: Floats | float, quantiser: InputQuantiser) -> Linear:
     """Weights that are ternary already, with one gain for each row or for all."""
     rows, columns = trits.shape
-    scales = _to_scales(np.full(rows, gains, np.float64), row_scale_bits(columns, 1, feed.limit))
-    return Linear(Matrix(layer, kind, trits), scales, feed)
+    scales = _to_scales(np.full(rows, gains, np.float64), row_scale_bits(columns, 1, quantiser.limit))
+    return Linear(Matrix(layer, kind, trits), scales, quantiser)
 
 
-def planar_linear(layer: int, kind: str, weights: Floats, planes: int, feed: InputQuantiser) -> Linear:
-    """Float weights, rotated to match `feed` and rounded to the nearest that `planes` digits hold."""
+def planar_linear(layer: int, kind: str, weights: Floats, planes: int, quantiser: InputQuantiser) -> Linear:
+    """Float weights, rotated to match `quantiser` and rounded to the nearest that `planes` digits hold."""
     rotated = np.empty(weights.shape, np.float32)
     for rows in _row_blocks(weights):
-        rotated[rows] = hadamard(weights[rows].astype(np.float32) / feed.rotation, feed.rotation)
+        rotated[rows] = hadamard(weights[rows].astype(np.float32) / quantiser.rotation, quantiser.rotation)
     limit = largest(planes)
-    codes, scales = _round_rows(rotated, limit, row_scale_bits(weights.shape[1], limit, feed.limit))
-    return Linear(Matrix(layer, kind, codes, planes), scales, feed)
+    codes, scales = _round_rows(rotated, limit, row_scale_bits(weights.shape[1], limit, quantiser.limit))
+    return Linear(Matrix(layer, kind, codes, planes), scales, quantiser)
 
 
 def find_trits(weights: Floats) -> tuple[Trits, Floats] | None:

@@ -9,9 +9,10 @@ import numpy as np
 
 from trinet.core.challenge import checked_challenge, derived_seed
 from trinet.core.errors import InputError, require_whole
-from trinet.core.matrix import KINDS, Matrix
+from trinet.core.matrix import Matrix
 from trinet.core.trits import ACTIVATION_DIGITS, Integers
 from trinet.engine.workload import Assignment, Workload
+from trinet.model.architectures.block import KINDS
 from trinet.model.types import Model
 
 ACTIVATIONS = {"ternary": 1, "int8": ACTIVATION_DIGITS, "conformance": ACTIVATION_DIGITS}

@@ -10,7 +10,7 @@ from trinet.audit.expectations import Expectations
 from trinet.audit.verdict import Verdict
 from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, hex_bytes
-from trinet.cli.model_options import add_model_options, add_stop_option, model_from, standing_line, standing_of
+from trinet.cli.model_options import add_model_options, add_stop_option, assessment_of, model_from, precision_line
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
 from trinet.core.errors import EXIT_STATUS
@@ -62,7 +62,7 @@ def verdict_from(args: argparse.Namespace) -> Verdict:
     verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full, strict=args.strict)
     ENDING.settle(EXIT_STATUS[verdict.verdict])
     use = {name: value for name, value in verdict.coverage.items() if name in ("positions", "temperature", "chat")}
-    return replace(verdict, certificate=standing_of(model, **use))
+    return replace(verdict, certificate=assessment_of(model, **use))
 
 
 def conclude(verdict: Verdict, as_json: bool) -> int:
@@ -95,4 +95,4 @@ def _lines(verdict: Verdict) -> list[str]:
     facts += [("failure", str(verdict.failure or "")), ("stopped", verdict.stopped)]
     facts += [("audited", f"{coverage['records']:,} records in {verdict.seconds:.2f} s")]
     last = f"{verdict.verdict.upper()}: {verdict.headline}"
-    return [*(f"{name:<10}{fact}" for name, fact in facts if fact), *standing_line(verdict.certificate), last]
+    return [*(f"{name:<10}{fact}" for name, fact in facts if fact), *precision_line(verdict.certificate), last]

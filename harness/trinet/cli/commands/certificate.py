@@ -8,15 +8,16 @@ from typing import get_args
 from trinet.certificate.check import check_certificate, record_notice
 from trinet.certificate.document import Certificate, read_certificate, rederived
 from trinet.certificate.drift import measure_drift
-from trinet.certificate.status import Assessment, Status
+from trinet.certificate.status import Assessment, CertificateStatus
 from trinet.certificate.trust import TrustStore
 from trinet.cli.display import Stages, warn
 from trinet.cli.ending import ENDING
-from trinet.cli.model_options import standing_line
+from trinet.cli.model_options import precision_line
 from trinet.cli.options import add_json_option
 from trinet.compiler.contract.evidence import Result
-from trinet.compiler.corpus.documents import Unit
+from trinet.compiler.contract.terms import Unit
 from trinet.core.errors import CheckError, InputError
+from trinet.core.schema import to_data
 from trinet.core.text import printable, quoted_name
 from trinet.log.signing import PublicKey
 
@@ -51,17 +52,17 @@ def main(args: argparse.Namespace) -> int:
     return int(args.action(args))
 
 
-def show_standing(folder: Path, standing: Assessment, as_json: bool) -> int:
+def show_assessment(folder: Path, assessment: Assessment, as_json: bool) -> int:
     """The figures of a certificate that does not verify are not shown."""
-    status = ENDING.settle(0 if standing.status == Status.CERTIFIED else CheckError.exit_status)
-    believed = standing.status not in (Status.UNVERIFIED, Status.REVOKED)
+    status = ENDING.settle(0 if assessment.status == CertificateStatus.CERTIFIED else CheckError.exit_status)
+    believed = assessment.status not in (CertificateStatus.UNVERIFIED, CertificateStatus.REVOKED)
     certificate, identity = read_certificate(folder) if believed else (None, None)
     certificate = certificate and rederived(certificate)
     if as_json:
-        body = certificate and certificate.model_dump(mode="json", exclude_unset=True)
-        print(json.dumps(standing._asdict() | {"id": identity, "certificate": body}))
+        body = certificate and to_data(certificate)
+        print(json.dumps(assessment._asdict() | {"id": identity, "certificate": body}))
     else:
-        _say(*(_summary(certificate) if certificate else []), str(standing))
+        _say(*(_summary(certificate) if certificate else []), str(assessment))
     return status
 
 
@@ -69,8 +70,8 @@ def _check(args: argparse.Namespace) -> int:
     if not args.folder.is_dir():
         raise InputError(f"{args.folder} is not a folder; give the one that `trinet compile` wrote")
     signer = PublicKey.read(args.public_key) if args.public_key else None
-    standing = check_certificate(args.folder, signer=signer, contract=args.contract, reference=args.reference)
-    return show_standing(args.folder, standing, args.json)
+    assessment = check_certificate(args.folder, signer=signer, contract=args.contract, reference=args.reference)
+    return show_assessment(args.folder, assessment, args.json)
 
 
 def _revoke(args: argparse.Namespace) -> int:
@@ -99,17 +100,17 @@ def _drift(args: argparse.Namespace) -> int:
             record_notice(args.folder, "drifted", "; ".join(reasons))
         except InputError as error:
             warn(str(error))
-    standing = check_certificate(args.folder)._asdict()
+    assessment = check_certificate(args.folder)._asdict()
     if args.json:
-        measured = [result.model_dump() for result in results]
-        facts = {"drift": bool(reasons), "reasons": reasons, "results": measured, "certificate": standing}
+        measured = to_data(results)
+        facts = {"drift": bool(reasons), "reasons": reasons, "results": measured, "certificate": assessment}
         print(json.dumps(facts | found._asdict()))
     else:
         strange = (
             f"text      {found.strange} of {found.documents} documents are strange, a chance of {found.chance:.2g}"
         )
         verdict = f"DRIFT: {'; '.join(reasons)}" if reasons else "NO DRIFT FOUND"
-        _say(*map(_clause, results), strange, *standing_line(standing), verdict)
+        _say(*map(_clause, results), strange, *precision_line(assessment), verdict)
     return status
 
 
@@ -132,7 +133,7 @@ def _summary(certificate: Certificate) -> list[str]:
     return [
         *lines,
         f"worst     mean KL {evidence.worst_input.kl:.3g}, of {evidence.worst_input.tried:,} inputs tried",
-        f"bits      {bits.total:,}: {', '.join(f'{count:,} {kind}' for kind, count in bits)}",
+        f"bits      {bits.total:,}: {', '.join(f'{count:,} {kind}' for kind, count in bits.classes.items())}",
         f"signer    {certificate.signer}",
         f"reference sha256 {quoted_name(certificate.reference_sha256, 64)}",
     ]

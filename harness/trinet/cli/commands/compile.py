@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from trinet.certificate.check import check_certificate
-from trinet.certificate.status import Assessment, Status
-from trinet.cli.commands.certificate import show_standing
+from trinet.certificate.stages import compile_model
+from trinet.certificate.status import Assessment, CertificateStatus
+from trinet.cli.commands.certificate import show_assessment
 from trinet.cli.display import Stages
 from trinet.cli.ending import ENDING
 from trinet.cli.options import add_json_option
-from trinet.compiler.stages import compile_model
 from trinet.core.errors import CheckError, LinkError
 from trinet.log.signing import SigningKey
 from trinet.model.text.tokenizer import read_tokenizer
@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
     except (CheckError, LinkError) as error:
         if args.json:
             with suppress(OSError):
-                show_standing(args.out, Assessment(Status.UNVERIFIED, [str(error)]), as_json=True)
+                show_assessment(args.out, Assessment(CertificateStatus.UNVERIFIED, [str(error)]), as_json=True)
             ENDING.settle(error.exit_status)
         raise
-    return show_standing(args.out, check_certificate(args.out, signer=key.public if key else None), args.json)
+    return show_assessment(args.out, check_certificate(args.out, signer=key.public if key else None), args.json)

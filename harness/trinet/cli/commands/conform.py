@@ -15,7 +15,7 @@ from trinet.cli.output_file import require_suffix, whole_file
 from trinet.cli.rtl_options import add_rtl_options, rtl_link
 from trinet.core.errors import EXIT_STATUS, InputError, TrinetError, why_stopped
 from trinet.core.text import printable
-from trinet.diagnose.conform import Outcome, examine, junit, verdict
+from trinet.diagnose.conform import ClauseResult, examine, junit, verdict
 from trinet.link.base import Link, LocalLink
 from trinet.link.serial_port import SerialLink
 from trinet.link.usb_bridge import DEFAULT_BAUD
@@ -40,7 +40,7 @@ def main(args: argparse.Namespace) -> int:
     if args.junit:
         require_suffix("--junit", args.junit, ".xml")
     with whole_file(args.junit) if args.junit else BytesIO() as xml, closing(_open(args)) as link:
-        outcomes: list[Outcome] = []
+        outcomes: list[ClauseResult] = []
         try:
             for outcome in examine(
                 link, keys, args.timeout or DEFAULT_TIMEOUT, just_powered=isinstance(link, LocalLink)

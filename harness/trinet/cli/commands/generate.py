@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from trinet.cli.display import spinner, tell
 from trinet.cli.log_options import add_log_options, log_facts, signing_key_from
-from trinet.cli.model_options import add_stop_option, model_from, standing_of
+from trinet.cli.model_options import add_stop_option, assessment_of, model_from
 from trinet.cli.options import whole_number
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.core.errors import InputError
@@ -64,7 +64,7 @@ def main(args: argparse.Namespace) -> int:
     seed = f" from seed {generation.sampler.seed}" if args.temperature else ""
     count = "1 token" if len(generation.tokens) == 1 else f"{len(generation.tokens):,} tokens"
     positions = len(generation.prompt_tokens) + len(generation.tokens) - (generation.ended_by == "length")
-    figures = {"log": logged, "certificate": standing_of(generation.model, positions, args.temperature, not args.raw)}
+    figures = {"log": logged, "certificate": assessment_of(generation.model, positions, args.temperature, not args.raw)}
     result = count + seed + _routing(generation)
     return conclude(generation, outcome, len(generation.tokens), result, tell, args.json, **figures)
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from trinet.cli.display import progress_bar
-from trinet.cli.model_options import model_from, standing_of
+from trinet.cli.model_options import assessment_of, model_from
 from trinet.cli.options import whole_number
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.core.files import read_text
@@ -31,8 +31,8 @@ def main(args: argparse.Namespace) -> int:
         result = (
             f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
         )
-    standing = standing_of(scoring.model, min(scoring.context, len(scoring.tokens)), chat=False)
-    return conclude(scoring, outcome, scoring.scored, result, _show, args.json, certificate=standing, **figures)
+    assessment = assessment_of(scoring.model, min(scoring.context, len(scoring.tokens)), chat=False)
+    return conclude(scoring, outcome, scoring.scored, result, _show, args.json, certificate=assessment, **figures)
 
 
 def _show(*lines: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from trinet.compiler.contract.bounds import documents_needed, upper_bound
 from trinet.compiler.contract.evidence import Result, Sample
 from trinet.compiler.contract.terms import Contract
+from trinet.core.schema import from_data, to_data
 
 CEILING_FACTOR = 10
 """In a bound, a document's loss counts as at most this many times the limit. A share needs no such cap."""
@@ -75,7 +76,7 @@ class Clause:
         ideal = self.scale.shown(0)
         own = {"metric": self.metric, "slice": self.slice, "required": self.required, "limit": self.limit}
         figures = {"estimate": estimate, "bound": bound, "ideal": ideal, "at_least": self.scale is _SUCCESSES}
-        return Result.model_validate(own | figures | facts)
+        return from_data(to_data(own | figures | facts), Result, f"a measurement of {self.metric}")
 
     def judge(self, sample: Sample, tokens: int | None) -> Result:
         shown, losses = self.scale.shown, sample.losses
@@ -102,7 +103,7 @@ def risk_of_each(contract: Contract) -> float:
 
 def slice_clauses(contract: Contract, name: str) -> list[Clause]:
     required, risk = contract.domain[name].required, risk_of_each(contract)
-    limits = {metric: limit.model_dump() for metric, limit in contract.limits(name).items()}
+    limits = {metric: to_data(limit) for metric, limit in contract.limits(name).items()}
     return [
         Clause(metric, name, required, limit.get("min", limit.get("max", 0)), SCALES[metric], risk)
         for metric, limit in limits.items()

@@ -2,23 +2,24 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from msgspec import Meta, field
+from msgspec.structs import replace
 
 from trinet.core.schema import Record
 from trinet.core.text import quoted_name
 from trinet.model.formats.compiled import MOST_LEVELS, Route
 
-Losses = list[Annotated[float, Field(ge=-1e30, le=1e30)]]
+Losses = list[Annotated[float, Meta(ge=-1e30, le=1e30)]]
 
 
-class Sample(Record):
+class Sample(Record, frozen=True):
     losses: Losses
     """Each document's mean loss over the tokens of its piece."""
-    long: int = Field(ge=0)
+    long: Annotated[int, Meta(ge=0)]
     """How many of them, from the first, had a long piece."""
 
 
-class Result(Record):
+class Result(Record, frozen=True, kw_only=True):
     """One clause. It passes by its bound, never by its estimate."""
 
     metric: str
@@ -60,7 +61,7 @@ class Result(Record):
         return self.allows(self.bound) and not self.refuted
 
     def without_sample(self) -> "Result":
-        return self.model_copy(update={"sample": None})
+        return replace(self, sample=None)
 
     def load(self, value: float) -> float:
         """How much of the allowance `value` takes: 1 at the limit. With no allowance, any loss counts as 2."""
@@ -79,7 +80,7 @@ class Result(Record):
         return f"{self.name} is {self.estimate:.4g}{bound}, against at {side} {self.limit:g}"
 
 
-class Level(Record):
+class Level(Record, frozen=True, kw_only=True):
     planes: float
     """On average over the block weights, with the levels below it."""
     model_bits: int
@@ -89,13 +90,13 @@ class Level(Record):
     results: list[Result]
     gain: float | None
     """A lower bound on how much mean KL this level saves on the one below."""
-    added_kl: Losses = Field(default=[])
+    added_kl: Losses = field(default_factory=list)
     """What it adds to the level below on each document, from which that bound comes."""
     ranges: list[Result]
     """The largest value that any input can drive each accumulator to, against what it holds."""
 
 
-class Routed(Record):
+class Routed(Record, frozen=True):
     route: Route
     work: float
     """Planes multiplied, as a share of the top level's. Work that an escalation throws away is counted."""
@@ -104,22 +105,22 @@ class Routed(Record):
     results: list[Result]
 
 
-class WorstInput(Record):
+class WorstInput(Record, frozen=True):
     kl: float
     tokens: list[int]
     tried: int
 
 
-class Controls(Record):
+class Controls(Record, frozen=True):
     damaged: list[Result]
     equivalent: list[Result]
 
 
-class Evidence(Record):
+class Evidence(Record, frozen=True):
     canonical_kl: float
     """How far canonicalising moved the float model."""
     controls: Controls
-    levels: list[Level] = Field(min_length=1, max_length=MOST_LEVELS)
+    levels: Annotated[list[Level], Meta(min_length=1, max_length=MOST_LEVELS)]
     routed: Routed | None
     worst_input: WorstInput
     limits: list[Result]
@@ -127,7 +128,7 @@ class Evidence(Record):
     tokens_compared: int
     longest_piece: int | None = None
     """In tokens, of the required slices' acceptance text. Where it is not recorded, the contract's context stands."""
-    short_piece: int | None = Field(default=None, ge=1)
+    short_piece: Annotated[int, Meta(ge=1)] | None = None
     """The tokens of text in a piece that is not long. Where it is not recorded, none was cut short."""
     chat: bool = False
     """Whether the pieces went through the chat template."""

@@ -1,40 +1,41 @@
 """The contract: what must be kept, on which text, how surely, and at what cost. Its schema is published from here."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from msgspec import Meta, field
+from msgspec.structs import asdict, replace
 
-from trinet.compiler.corpus.documents import Unit
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.schema import Record
 from trinet.inference.sampler import COLDEST, HOTTEST
 from trinet.model.formats.compiled import MOST_LEVELS
-from trinet.model.types import Outside
+from trinet.model.network import Outside
 
-Name = Annotated[str, Field(min_length=1, max_length=80)]
-Share = Annotated[float, Field(ge=0, le=1)]
-TokenCount = Annotated[int, Field(ge=64, le=1 << 20)]
-
-
-class AtMost(Record):
-    max: float = Field(ge=0)
+Unit = Literal["file", "paragraph", "line"]
+Name = Annotated[str, Meta(min_length=1, max_length=80)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+TokenCount = Annotated[int, Meta(ge=64, le=1 << 20)]
 
 
-class Tail(Record):
-    above: float = Field(gt=0)
+class AtMost(Record, frozen=True):
+    max: Annotated[float, Meta(ge=0)]
+
+
+class Tail(Record, frozen=True):
+    above: Annotated[float, Meta(gt=0)]
     """A token's KL, in nats, past which it counts."""
     max: Share
 
 
-class Agreement(Record):
+class Agreement(Record, frozen=True):
     min: Share
 
 
-class Ratio(Record):
-    max: float = Field(ge=1)
+class Ratio(Record, frozen=True):
+    max: Annotated[float, Meta(ge=1)]
 
 
-class Protected(Record):
+class Protected(Record, frozen=True):
     mean_kl: AtMost | None = None
     """KL of the compiled model's next token from the float model's, in nats, at the contract's temperature."""
     tail_kl: Tail | None = None
@@ -47,8 +48,8 @@ class Protected(Record):
     """How far overconfidence moves, either way: the likeliest token's probability less how often it is right."""
 
 
-class Slice(Record):
-    files: list[str] = Field(min_length=1, max_length=1024)
+class Slice(Record, frozen=True):
+    files: Annotated[list[str], Meta(min_length=1, max_length=1024)]
     """Paths or glob patterns of UTF-8 texts, relative to the contract."""
     document: Unit = "file"
     """What counts as one independent sample."""
@@ -58,30 +59,28 @@ class Slice(Record):
     """Limits for this slice, which replace the contract's own for the same metrics."""
 
 
-class System(Record):
-    context: int = Field(default=256, ge=2, le=8192)
+class System(Record, frozen=True):
+    context: Annotated[int, Meta(ge=2, le=8192)] = 256
     """The longest sequence that is tested, and so covered."""
-    temperature: float = Field(default=0, ge=0, le=HOTTEST)
+    temperature: Annotated[float, Meta(ge=0, le=HOTTEST)] = 0
     chat: bool = True
     """Whether prompts go through the model's chat template. If so, the text that is measured does too."""
 
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
+    def __post_init__(self) -> None:
         if 0 < self.temperature < COLDEST:
             raise ValueError(f"the temperature must be 0, or at least {COLDEST}")
-        return self
 
 
-class Answer(Record):
+class Answer(Record, frozen=True):
     prompt: str
-    tokens: int = Field(default=8, ge=1, le=256)
+    tokens: Annotated[int, Meta(ge=1, le=256)] = 8
     """How much of the float model's greedy answer must stay the same."""
 
 
-class Budget(Record):
-    nodes: int | None = Field(default=None, ge=1, le=1024)
+class Budget(Record, frozen=True):
+    nodes: Annotated[int, Meta(ge=1, le=1024)] | None = None
     """The weights must stay in the memory of this many nodes."""
-    planes: float | None = Field(default=None, ge=1, le=CONTRACT.plane_limit)
+    planes: Annotated[float, Meta(ge=1, le=CONTRACT.plane_limit)] | None = None
     """The most planes a block weight, on average, with all levels counted."""
 
     @property
@@ -89,8 +88,8 @@ class Budget(Record):
         return f"memory of the fullest node of {self.nodes}"
 
 
-class Escalation(Record):
-    levels: int = Field(default=3, ge=1, le=MOST_LEVELS)
+class Escalation(Record, frozen=True):
+    levels: Annotated[int, Meta(ge=1, le=MOST_LEVELS)] = 3
     """The most nested levels. With 1 there is no router."""
     outside: Outside = "escalate"
     """What the router does outside its envelope."""
@@ -98,36 +97,36 @@ class Escalation(Record):
     """With abstain: the least share of positions that it must answer."""
 
 
-class Effort(Record):
+class Effort(Record, frozen=True):
     calibration_tokens: TokenCount = 16384
     """From all slices together, in equal shares."""
     search_tokens: TokenCount = 4096
     """From each slice."""
     acceptance_tokens: TokenCount = 8192
     """From each slice. It is exceeded where the limits need more documents."""
-    search_trials: int = Field(default=6, ge=1, le=32)
+    search_trials: Annotated[int, Meta(ge=1, le=32)] = 6
     """The most allocations that the search measures."""
-    worst_input_rounds: int = Field(default=6, ge=1, le=256)
+    worst_input_rounds: Annotated[int, Meta(ge=1, le=256)] = 6
 
 
-class Expiry(Record):
-    days: int = Field(default=90, ge=1, le=3650)
+class Expiry(Record, frozen=True):
+    days: Annotated[int, Meta(ge=1, le=3650)] = 90
 
 
-class Contract(Record):
+class Contract(Record, frozen=True):
     """A precision contract for `trinet compile`."""
 
-    version: int = Field(ge=1, le=1)
+    version: Annotated[int, Meta(ge=1, le=1)]
     name: Name
-    domain: dict[Name, Slice] = Field(min_length=1, max_length=32)
+    domain: Annotated[dict[Name, Slice], Meta(min_length=1, max_length=32)]
     protect: Protected = Protected()
     """Limits that hold on every slice."""
-    answers: list[Answer] = Field(default=[], max_length=256)
+    answers: Annotated[list[Answer], Meta(max_length=256)] = field(default_factory=list)
     """Prompts whose answer must not change."""
     worst_input_kl: AtMost | None = None
     """A limit on the mean KL of the worst input that a search finds."""
     system: System = System()
-    confidence: float = Field(default=0.95, ge=0.5, le=0.999)
+    confidence: Annotated[float, Meta(ge=0.5, le=0.999)] = 0.95
     """That all bounds hold together."""
     budget: Budget = Budget()
     escalation: Escalation = Escalation()
@@ -136,7 +135,7 @@ class Contract(Record):
 
     def limits(self, name: str) -> dict[str, Record]:
         """Each protected metric of a slice, with its limit."""
-        both = (*self.protect, *self.domain[name].protect)
+        both = (*asdict(self.protect).items(), *asdict(self.domain[name].protect).items())
         return {metric: limit for metric, limit in both if limit is not None}
 
     def exact_limits(self) -> dict[str, float]:
@@ -150,13 +149,11 @@ class Contract(Record):
 
     def promises_as(self, other: "Contract") -> bool:
         """The effort that went into the evidence is no part of the promise."""
-        return self.model_dump(exclude={"evidence"}) == other.model_dump(exclude={"evidence"})
+        return replace(self, evidence=other.evidence) == other
 
-    @model_validator(mode="after")
-    def _binding(self) -> Self:
+    def __post_init__(self) -> None:
         if not any(part.required for part in self.domain.values()):
             raise ValueError("at least one slice must be required")
         for name in self.domain:
             if not self.limits(name):
                 raise ValueError(f"nothing is protected on the slice {name}: give a metric under protect")
-        return self

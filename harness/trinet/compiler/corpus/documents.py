@@ -6,16 +6,15 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from trinet.compiler.contract.terms import Unit
 from trinet.core.errors import InputError
 from trinet.core.files import read_text
 from trinet.inference.scoring import LONGEST_TEXT
 
-Unit = Literal["file", "paragraph", "line"]
 Documents = dict[str, str]
 """Texts by their digests, and in that order, which is as good as random and owes nothing to file names."""
 

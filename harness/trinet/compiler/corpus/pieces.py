@@ -11,7 +11,7 @@ from trinet.compiler.contract.clauses import fewest_documents
 from trinet.compiler.contract.terms import Contract
 from trinet.compiler.corpus.documents import Documents, Originals, find_files, read_documents
 from trinet.core.errors import InputError
-from trinet.core.numeric_contract import json_sha256
+from trinet.core.hashing import json_sha256
 from trinet.inference.prompt import chat_frame
 from trinet.model.types import Model
 

@@ -13,7 +13,7 @@ from trinet.compiler.evaluate.worst_input import find_worst_input
 from trinet.compiler.reference.float_pass import Reference
 from trinet.compiler.reference.symmetry import disguised
 from trinet.core.errors import CheckError
-from trinet.model.types import Network
+from trinet.model.network import Network
 
 TOKENS_A_SLICE = 384
 SHARPENING_BITS = 3

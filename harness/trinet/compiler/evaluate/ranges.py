@@ -8,7 +8,7 @@ import numpy as np
 from trinet.compiler.contract.evidence import Result
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.trits import Integers, to_digits
-from trinet.model.types import Network
+from trinet.model.network import Network
 from trinet.wire import v2
 
 
@@ -28,12 +28,15 @@ def prove_ranges(network: Network, context: int) -> list[Result]:
     linears = [linear for layer in network.layers for linear in layer.linears.values()]
     operand, shape = CONTRACT.operand_limit, network.shape
     plane = max(
-        int(np.count_nonzero(to_digits(linear.matrix.weights, linear.matrix.planes), axis=-1).max()) * linear.feed.limit
+        int(np.count_nonzero(to_digits(linear.matrix.weights, linear.matrix.planes), axis=-1).max())
+        * linear.quantiser.limit
         for linear in linears
     )
-    scaled = max(_scaled(linear.matrix.weights, linear.scales.multipliers, linear.feed.limit) for linear in linears)
+    scaled = max(
+        _scaled(linear.matrix.weights, linear.scales.multipliers, linear.quantiser.limit) for linear in linears
+    )
     key_step = (2 << CONTRACT.attention_input_bits) // operand + 1
-    layer_norms = (norm for layer in network.layers for norm in (layer.attention_norm, layer.feed_forward_norm))
+    layer_norms = (norm for layer in network.layers for norm in layer.norms.values())
     epsilon = max(norm.epsilon for norm in (network.final_norm, *layer_norms))
     peaks = {
         "bits in a node's row": plane,

@@ -19,7 +19,7 @@ from trinet.inference.cache import Cache
 from trinet.inference.decoder import BLOCK_LOGITS, Decoder
 from trinet.inference.router import margins
 from trinet.inference.tables import tables
-from trinet.model.types import Network
+from trinet.model.network import Network
 
 TOKEN = np.dtype(
     [

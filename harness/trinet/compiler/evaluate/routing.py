@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from trinet.compiler.contract.clauses import ROUTED, answered_clause
 from trinet.compiler.contract.evidence import Result, Routed
@@ -43,7 +44,7 @@ def judge_route(
         positions = (np.arange(length) >= count for length, count in zip(lengths, inside, strict=True))
         refused = by_document(zip((reading.piece for reading in text), positions, strict=True))
         results.append(answered_clause(contract).judge(refused, int(lengths.sum())))
-    named = [result.model_copy(update={"metric": ROUTED + result.metric}) for result in results]
+    named = [replace(result, metric=ROUTED + result.metric) for result in results]
     return Routed(route=route, work=work, escalated=left.mean(), results=named)
 
 
@@ -66,7 +67,7 @@ def choose_route(
             routed = judge_route(contract, route, planes[level] / planes[-1], low, levels[-1])
             strain = load([result for result in routed.results if result.metric != "routed work"])
             default = strain <= 1 and routed.work <= WORTH_ROUTING and fits(level)
-            ranked.append(((not default, max(strain, 1), routed.work), route.model_copy(update={"default": default})))
+            ranked.append(((not default, max(strain, 1), routed.work), replace(route, default=default)))
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 

@@ -5,6 +5,8 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trinet.compiler.contract.clauses import least_gain
 from trinet.compiler.contract.evidence import Level, Result, Routed, WorstInput
 from trinet.compiler.contract.terms import Contract
@@ -17,9 +19,10 @@ from trinet.compiler.evaluate.routing import judge_route, routed_readings
 from trinet.compiler.evaluate.worst_input import find_worst_input
 from trinet.compiler.progress import Progress
 from trinet.compiler.quantise.allocation import Planes, fullest_node, mean_planes
+from trinet.model.commitment import weights_sha256
+from trinet.model.formats import COMPILED_MANIFEST
 from trinet.model.formats.compiled import STRUCTURE, TOKENIZER, Route, level_file, read_compiled
-from trinet.model.load import COMPILED_MANIFEST
-from trinet.model.types import Shape
+from trinet.model.network import Shape
 
 STRUCTURAL_FILES = (COMPILED_MANIFEST, STRUCTURE, TOKENIZER)
 LOWER_LEVEL_DOCUMENTS = 128
@@ -61,7 +64,7 @@ def verify(
             Level(
                 planes=mean_planes(shape, planes[number]),
                 model_bits=file_bits(folder, *STRUCTURAL_FILES, *map(level_file, range(number + 1))),
-                weights_sha256=network.sha256,
+                weights_sha256=weights_sha256(network),
                 logits_sha256=logits_sha256(readings[-1]),
                 results=results if is_top else [result.without_sample() for result in results],
                 gain=least_gain(contract, added) if number else None,
@@ -75,7 +78,7 @@ def verify(
         top = {reading.piece: reading for reading in readings[-1]}
         routed = judge_route(contract, route, cost, low, [top[reading.piece] for reading in low])
         if not default:
-            routed = routed.model_copy(update={"results": [result.without_sample() for result in routed.results]})
+            routed = replace(routed, results=[result.without_sample() for result in routed.results])
 
     def read(more: Sequence[Piece]) -> list[Reading]:
         top = evaluator.read(networks[-1], more)

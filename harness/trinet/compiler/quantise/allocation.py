@@ -12,17 +12,17 @@ from trinet.core.matrix import Matrix, immutable
 from trinet.core.numeric_contract import CONTRACT
 from trinet.engine.fleet import shard
 from trinet.engine.pages import row_words
-from trinet.model.types import Shape
+from trinet.model.network import Shape
 from trinet.wire.node import WEIGHT_WORDS
 
 Planes = Sequence[int]
 """For each block matrix, in the order of a forward pass."""
 
 
-class Ladder:
-    """Every plane past each matrix's first, in order of KL saved for each weight. A rung is a prefix of that order.
+class PlaneOrder:
+    """Every plane past each matrix's first, in order of KL saved for each weight.
 
-    Savings shrink with each plane of a matrix, so no allocation of a rung's size has a lower predicted KL.
+    An allocation adds the first few. Savings shrink with each plane, so no other of its size has a lower predicted KL.
     """
 
     def __init__(self, matrices: Sequence[Roundable]) -> None:
@@ -37,16 +37,16 @@ class Ladder:
         self.predicted_kl = list(accumulate((saving for saving, _ in reversed(steps)), initial=floor))[::-1]
         self.top = len(steps)
 
-    def planes(self, rung: int) -> list[int]:
-        return [1 + int(added) for added in np.bincount(self._order[:rung], minlength=self._matrices)]
+    def planes(self, added: int) -> list[int]:
+        return [1 + int(count) for count in np.bincount(self._order[:added], minlength=self._matrices)]
 
-    def rung_for(self, kl: float) -> int:
-        """The lowest rung that is predicted to reach `kl`, or else the top."""
-        return bisect_left(range(self.top), True, key=lambda rung: self.predicted_kl[rung] <= kl)
+    def fewest_for(self, kl: float) -> int:
+        """The fewest added planes that are predicted to reach `kl`, or else all."""
+        return bisect_left(range(self.top), True, key=lambda added: self.predicted_kl[added] <= kl)
 
-    def highest(self, fits: Callable[[list[int]], bool]) -> int:
-        """The highest rung that fits, or else the lowest."""
-        return bisect_left(range(1, self.top + 1), True, key=lambda rung: not fits(self.planes(rung)))
+    def most(self, fits: Callable[[list[int]], bool]) -> int:
+        """The most added planes that fit, or else none."""
+        return bisect_left(range(1, self.top + 1), True, key=lambda added: not fits(self.planes(added)))
 
 
 def mean_planes(shape: Shape, planes: Planes) -> float:

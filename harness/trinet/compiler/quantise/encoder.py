@@ -22,8 +22,8 @@ from trinet.compiler.reference.symmetry import (
     row_factors,
 )
 from trinet.inference.parallel import map_in_order
+from trinet.model.network import Layer, Linear, Network, Norm
 from trinet.model.quantise import to_norm
-from trinet.model.types import Layer, Linear, Network
 
 WEIGHT_BALANCE, INPUT_BALANCE = 0.25, 0.12
 WIDEST_FACTOR = 8
@@ -48,7 +48,9 @@ class Encoder:
             return Roundable.of(key, model.weights.pop(key), curvature)
 
         self._template = template
-        self._norms = [[to_norm(norm.gains, norm.epsilon) for norm in pair] for pair in model.norms]
+        self._norms = [dict[str, Norm]() for _ in template.layers]
+        for (layer, role), norm in model.norms.items():
+            self._norms[layer][role] = to_norm(norm.gains, norm.epsilon)
         self._rounded: dict[tuple[int, int], Linear] = {}
         self.matrices: list[Roundable] = []
         keys = list(model.weights)
@@ -63,7 +65,7 @@ class Encoder:
         for done, (index, count) in enumerate(missing, 1):
             self._rounded[index, count] = self.matrices[index].rounded(count)
             progress(done, len(missing))
-        layers = [Layer(first, second, {}) for first, second in self._norms]
+        layers = [Layer(norms, {}) for norms in self._norms]
         for choice in enumerate(planes):
             linear = self._rounded[choice]
             layers[linear.matrix.layer].linears[linear.matrix.kind] = linear

@@ -18,8 +18,8 @@ from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.trits import largest
 from trinet.model.formats.compiled import compiled_quantiser
+from trinet.model.network import Linear, Scales, row_scale_bits
 from trinet.model.rotation import hadamard
-from trinet.model.types import Linear, Scales, row_scale_bits
 
 # A few thousand tokens overstate correlations, so each factor is drawn towards its diagonal.
 INPUT_SHRINKAGE, OUTPUT_SHRINKAGE = 0.1, 0.35
@@ -75,10 +75,10 @@ class Roundable:
         return self.rows.remainder * self.columns.remainder / 2 * ONE_PLANE_ERROR / PLANE_GAIN ** (planes - 1)
 
     def rounded(self, planes: int) -> Linear:
-        limit, feed = largest(planes), compiled_quantiser(self.weights.shape[1])
+        limit, quantiser = largest(planes), compiled_quantiser(self.weights.shape[1])
         wanted = _best_steps(self.weights, limit).astype(np.float64) * self.row_sizes
         # A lower level multiplies the scales by 3 for each plane that it drops, and they must still fit.
-        room = row_scale_bits(self.weights.shape[1], limit + 1, feed.limit) - 1
+        room = row_scale_bits(self.weights.shape[1], limit + 1, quantiser.limit) - 1
         bits = min(room, CONTRACT.row_scale_bits - (3 ** (planes - 1)).bit_length())
         exponent = math.frexp(wanted.max())[1] - bits
         multipliers = np.maximum(np.ceil(np.ldexp(wanted, -exponent)), 1)
@@ -89,7 +89,7 @@ class Roundable:
         rows, columns = self.rows.order.argsort(), self.columns.order.argsort()
         multipliers[self.row_sizes == 0] = 0
         matrix = Matrix.of_codes(*self.key, codes[rows][:, columns], planes)
-        return Linear(matrix, Scales(multipliers[rows].astype(np.int64), exponent), feed)
+        return Linear(matrix, Scales(multipliers[rows].astype(np.int64), exponent), quantiser)
 
 
 def round_with_feedback(weights: Singles, steps: Singles, limit: int, down: Singles, across: Singles) -> Singles:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import TypeVar
 
@@ -11,18 +12,21 @@ from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
-from trinet.model.formats.checkpoint import Checkpoint, Ternary
-from trinet.model.types import Gate, Norm, Shape
+from trinet.model.architectures.block import ATTENTION, FEED_FORWARD, Sublayer
+from trinet.model.formats.stored import StoredModel, Ternary
+from trinet.model.network import Gate, Norm, Shape
 
 Item = TypeVar("Item")
 Singles = NDArray[np.float32]
 Key = tuple[int, str]
-"""A block matrix's layer and kind."""
+"""A layer, and a matrix's kind or a norm's role."""
 Tokens = Sequence[int]
 Taps = dict[Key, tuple[Singles, Singles]]
 """Each matrix's input, and the gradient at its output, position by channel."""
 Pullback = Callable[[Singles], Singles]
 """Turns the gradient at a step's output into the gradient at its input."""
+Mixed = tuple[Singles, Callable[[Singles], Sequence[Singles]]]
+"""A mix's output, and its pullback to each input."""
 
 BLOCK_QUERIES = 256
 BATCH_TOKENS = 256
@@ -56,26 +60,26 @@ class Reference:
     gate: Gate
     frequencies: NDArray[np.int64]
     embedding: Singles
-    norms: list[tuple[FloatNorm, FloatNorm]]
+    norms: dict[Key, FloatNorm]
     weights: dict[Key, Singles]
     final_norm: FloatNorm
     head: Singles
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Reference":
-        shape, weights = checkpoint.shape, {}
+    def of(cls, stored: StoredModel) -> "Reference":
+        shape, weights, norms = stored.shape, {}, dict[Key, FloatNorm]()
         for layer in range(shape.layers):
+            norms |= {(layer, role): FloatNorm.of(norm) for role, norm in stored.layer_norms(layer).items()}
             for kind in shape.matrices():
-                if isinstance(found := checkpoint.weights(layer, kind), Ternary) or checkpoint.input_norm(layer, kind):
+                if isinstance(found := stored.weights(layer, kind), Ternary) or stored.input_norm(layer, kind):
                     raise InputError("only a Llama model with float matrices can be compiled; run this one as it is")
                 weights[layer, kind] = found.astype(np.float32)
-        embedding = checkpoint.embedding().astype(np.float32)
-        head = embedding if (rows := checkpoint.head()) is None else rows.astype(np.float32)
+        embedding = stored.embedding().astype(np.float32)
+        head = embedding if (rows := stored.head()) is None else rows.astype(np.float32)
         if not all(np.isfinite(array).all() for array in (embedding, head, *weights.values())):
             raise InputError("a weight is not a finite number")
-        norms = [(FloatNorm.of(a), FloatNorm.of(b)) for a, b in map(checkpoint.layer_norms, range(shape.layers))]
-        final_norm = FloatNorm.of(checkpoint.final_norm())
-        return cls(shape, checkpoint.gate, checkpoint.frequencies, embedding, norms, weights, final_norm, head)
+        final_norm = FloatNorm.of(stored.final_norm())
+        return cls(shape, stored.gate, stored.frequencies, embedding, norms, weights, final_norm, head)
 
     def states(self, tokens: Tokens) -> Singles:
         """What the head is multiplied by at each position."""
@@ -113,23 +117,31 @@ class _Pass:
         angles = positions[:, None, None] * np.ldexp(2 * math.pi * model.frequencies, -CONTRACT.phase_bits)
         self._cosines, self._sines = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
         self._taps: Taps = {}
-        self._branches: list[tuple[Pullback, Pullback]] = []
+        self._branches: list[Pullback] = []
         hidden = model.embedding[np.concatenate(sequences)]
-        for layer, norms in enumerate(model.norms):
-            for norm, branch in zip(norms, (self._attention, self._feed_forward), strict=True):
-                normed, norm_back = norm.apply(hidden)
-                added, branch_back = branch(layer, normed)
-                hidden = hidden + added
-                if keep:
-                    self._branches.append((norm_back, branch_back))
+        for layer in range(model.shape.layers):
+            hidden = hidden + self._sublayer(layer, ATTENTION, self._attention, hidden)
+            hidden = hidden + self._sublayer(layer, FEED_FORWARD, self._gate, hidden)
         self.states, self._final_back = model.final_norm.apply(hidden)
 
     def backward(self, gradient: Singles) -> Taps:
         gradient = self._final_back(gradient)
         while self._branches:
-            norm_back, branch_back = self._branches.pop()
-            gradient = gradient + norm_back(branch_back(gradient))
+            gradient = gradient + self._branches.pop()(gradient)
         return self._taps
+
+    def _sublayer(self, layer: int, sublayer: Sublayer, mix: Callable[..., Mixed], hidden: Singles) -> Singles:
+        normed, norm_back = self._model.norms[layer, sublayer.norm].apply(hidden)
+        read, readers_back = zip(*(self._linear(layer, kind, normed) for kind in sublayer.readers), strict=True)
+        mixed, mix_back = mix(*read)
+        added, writer_back = self._linear(layer, sublayer.writer, mixed)
+
+        def back(gradient: Singles) -> Singles:
+            at_read = zip(readers_back, mix_back(writer_back(gradient)), strict=True)
+            return norm_back(reduce(np.add, (reader_back(part) for reader_back, part in at_read)))
+
+        self._branches += [back] * self._keep
+        return added
 
     def _linear(self, layer: int, kind: str, inputs: Singles) -> tuple[Singles, Pullback]:
         weights = self._model.weights[layer, kind]
@@ -140,31 +152,19 @@ class _Pass:
 
         return inputs @ weights.T, back
 
-    def _feed_forward(self, layer: int, inputs: Singles) -> tuple[Singles, Pullback]:
-        (gate, gate_back), (up, up_back) = self._linear(layer, "gate", inputs), self._linear(layer, "up", inputs)
+    def _gate(self, gate: Singles, up: Singles) -> Mixed:
         silu = self._model.gate == "silu"
         factor = (np.tanh(gate / 2) + 1) / 2 if silu else np.maximum(gate, 0)
         opened = gate * factor
-        outputs, down_back = self._linear(layer, "down", opened * up)
 
-        def back(gradient: Singles) -> Singles:
-            gradient = down_back(gradient)
-            slope = factor + opened * (1 - factor) if silu else 2 * factor
-            return gate_back(gradient * up * slope) + up_back(gradient * opened)
+        def back(gradient: Singles) -> Sequence[Singles]:
+            return gradient * up * (factor + opened * (1 - factor) if silu else 2 * factor), gradient * opened
 
-        return outputs, back
+        return opened * up, back
 
-    def _attention(self, layer: int, inputs: Singles) -> tuple[Singles, Pullback]:
-        shape = self._model.shape
-        (queries, q_back), (keys, k_back), (values, v_back) = (
-            self._linear(layer, kind, inputs) for kind in ("wq", "wk", "wv")
-        )
-        root = math.sqrt(shape.head_size)
-        queries, keys, values = (
-            self._heads(self._rope(queries) / root),
-            self._heads(self._rope(keys)),
-            self._heads(values),
-        )
+    def _attention(self, queries: Singles, keys: Singles, values: Singles) -> Mixed:
+        root = math.sqrt(self._model.shape.head_size)
+        queries, keys, values = map(self._heads, (self._rope(queries) / root, self._rope(keys), values))
         shares, mixed = [], np.empty_like(queries)
         for asking, seen in self._blocks:
             scores = queries[:, :, asking] @ keys[:, :, seen].mT
@@ -172,10 +172,9 @@ class _Pass:
             share = softmax(scores)
             mixed[:, :, asking] = share @ values[:, :, seen]
             shares += [share] * self._keep
-        outputs, o_back = self._linear(layer, "wo", _channels(mixed))
 
-        def back(gradient: Singles) -> Singles:
-            at_mixed = self._heads(o_back(gradient))
+        def back(gradient: Singles) -> Sequence[Singles]:
+            at_mixed = self._heads(gradient)
             at_queries, at_keys, at_values = map(np.zeros_like, (queries, keys, values))
             for (asking, seen), share in zip(self._blocks, shares, strict=True):
                 at_scores = at_mixed[:, :, asking] @ values[:, :, seen].mT
@@ -183,10 +182,13 @@ class _Pass:
                 at_queries[:, :, asking] = at_scores @ keys[:, :, seen]
                 at_keys[:, :, seen] += (at_scores.mT @ queries[:, :, asking]).sum(1, keepdims=True)
                 at_values[:, :, seen] += (share.mT @ at_mixed[:, :, asking]).sum(1, keepdims=True)
-            through_queries = q_back(self._rope(_channels(at_queries), -1) / root)
-            return through_queries + k_back(self._rope(_channels(at_keys), -1)) + v_back(_channels(at_values))
+            return (
+                self._rope(_channels(at_queries), -1) / root,
+                self._rope(_channels(at_keys), -1),
+                _channels(at_values),
+            )
 
-        return outputs, back
+        return _channels(mixed), back
 
     def _heads(self, values: Singles) -> Singles:
         """Key-value head, head of its group, position, channel."""

@@ -5,11 +5,13 @@ from os import PathLike
 import numpy as np
 
 from trinet.compiler.reference.float_pass import Reference
-from trinet.compiler.reference.symmetry import NORMS, READERS
 from trinet.core.errors import InputError
-from trinet.model.formats.checkpoint import build_model
-from trinet.model.load import COMPILED_MANIFEST, locate, naming, open_checkpoint
-from trinet.model.types import Model, Network
+from trinet.model.architectures.block import SUBLAYERS
+from trinet.model.formats import COMPILED_MANIFEST
+from trinet.model.formats.stored import build_model
+from trinet.model.load import locate, naming, open_stored
+from trinet.model.network import Network
+from trinet.model.types import Model
 
 GAIN_TOLERANCE = 1 / 256
 """How much of a matrix's output the rounding of its norm's gains may move."""
@@ -21,8 +23,8 @@ def open_source(source: str | PathLike[str]) -> tuple[Reference, Model]:
         path, name = locate(source)
         if (path / COMPILED_MANIFEST).exists() or path.suffix == ".tc02":
             raise InputError("it is in planes already; give the float model")
-        checkpoint = open_checkpoint(path)
-        reference, model = Reference.of(checkpoint), build_model(checkpoint, name, planes=1)
+        stored = open_stored(path)
+        reference, model = Reference.of(stored), build_model(stored, name, planes=1)
         _require_faithful_gains(reference, model.network)
         return reference, model
 
@@ -31,8 +33,8 @@ def _require_faithful_gains(reference: Reference, network: Network) -> None:
     """The reference shares the network's rounded gains, so no metric would see what their rounding lost."""
     readers = [("the head", network.final_norm, reference.head)]
     for index, layer in enumerate(network.layers):
-        for place, norm in zip(NORMS, (layer.attention_norm, layer.feed_forward_norm), strict=True):
-            readers += [(f"{index}.{kind}", norm, reference.weights[index, kind]) for kind in READERS[place]]
+        for role, kinds, _, _ in SUBLAYERS:
+            readers += [(f"{index}.{kind}", layer.norms[role], reference.weights[index, kind]) for kind in kinds]
     for name, norm, weights in readers:
         sizes, gains = np.sqrt(np.einsum("ij,ij->j", weights, weights)), norm.weights.multipliers
         if gains.any() and np.linalg.norm(sizes) / 2 > GAIN_TOLERANCE * np.linalg.norm(sizes * gains):

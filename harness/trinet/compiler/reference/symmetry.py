@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.compiler.reference.float_pass import Key, Reference, Singles
-from trinet.model.types import Shape
+from trinet.model.architectures.block import ATTENTION, SUBLAYERS
+from trinet.model.network import Shape
 
-READERS = {"attention": ("wq", "wk", "wv"), "values": ("wo",), "feed_forward": ("gate", "up"), "neurons": ("down",)}
-"""The four places in a layer where channels can be rescaled, and the matrices that read each."""
-WRITERS = {"values": "wv", "neurons": "up"}
-NORMS = ("attention", "feed_forward")
+READERS = {
+    place: kinds for each in SUBLAYERS for place, kinds in ((each.norm, each.readers), (each.carrier, (each.writer,)))
+}
+"""The norms and matrices whose output channels can be rescaled, and the matrices that read each."""
+CARRIERS = {sublayer.carrier: sublayer.norm for sublayer in SUBLAYERS}
 
 Factors = dict[Key, Singles]
 """By layer and place: what each channel is multiplied by. Its readers' columns are divided by the same."""
@@ -28,21 +30,20 @@ def choose_factors(shape: Shape, choose: Callable[[int, str], NDArray[Any]]) -> 
 def column_factors(shape: Shape, factors: Factors, key: Key) -> Singles:
     layer, kind = key
     place = next(place for place, kinds in READERS.items() if kind in kinds)
-    if place != "values":
+    if place != ATTENTION.carrier:
         return factors[layer, place]
     # Every query head of a group reads the same value channels.
     return factors[layer, place].reshape(shape.kv_heads, -1).repeat(shape.heads // shape.kv_heads, axis=0).ravel()
 
 
 def row_factors(shape: Shape, factors: Factors, key: Key) -> Singles:
-    layer, kind = key
-    written = (factors[layer, place] for place, writer in WRITERS.items() if writer == kind)
-    return next(written, np.ones(shape.matrices()[kind][0], np.float32))
+    return factors.get(key, np.ones(shape.matrices()[key[1]][0], np.float32))
 
 
 def by_channel(shape: Shape, place: str, columns: NDArray[Any]) -> NDArray[Any]:
     """Sums a figure for each of a reader's columns into one for each channel of `place`."""
-    return columns.reshape(shape.kv_heads, -1, shape.head_size).sum(1).ravel() if place == "values" else columns
+    shared = place == ATTENTION.carrier
+    return columns.reshape(shape.kv_heads, -1, shape.head_size).sum(1).ravel() if shared else columns
 
 
 def rescaled(model: Reference, factors: Factors) -> Reference:
@@ -51,13 +52,7 @@ def rescaled(model: Reference, factors: Factors) -> Reference:
         key: matrix * row_factors(shape, factors, key)[:, None] / column_factors(shape, factors, key)
         for key, matrix in model.weights.items()
     }
-    norms = [
-        (
-            replace(first, gains=first.gains * factors[layer, NORMS[0]]),
-            replace(second, gains=second.gains * factors[layer, NORMS[1]]),
-        )
-        for layer, (first, second) in enumerate(model.norms)
-    ]
+    norms = {key: replace(norm, gains=norm.gains * factors.get(key, 1)) for key, norm in model.norms.items()}
     return replace(model, weights=weights, norms=norms)
 
 
@@ -65,11 +60,9 @@ def canonical(model: Reference) -> Reference:
     """Norms' gains become 1, and the rows of `wv` and `up` get length 1. Dead channels are left as they are."""
 
     def choose(layer: int, place: str) -> NDArray[Any]:
-        if place in NORMS:
-            sizes = model.norms[layer][NORMS.index(place)].gains
-        else:
-            gains = model.norms[layer][place == "neurons"].gains
-            sizes = np.linalg.norm(model.weights[layer, WRITERS[place]] * gains, axis=1)
+        sizes = model.norms[layer, CARRIERS.get(place, place)].gains
+        if place in CARRIERS:
+            sizes = np.linalg.norm(model.weights[layer, place] * sizes, axis=1)
         return np.asarray(1 / np.where(sizes == 0, 1, sizes))
 
     return rescaled(model, choose_factors(model.shape, choose))
@@ -78,7 +71,7 @@ def canonical(model: Reference) -> Reference:
 def disguised(model: Reference, seed: int, octaves: int = 3) -> Reference:
     """Exactly the same function with other weights: each channel is scaled by a random power of two."""
     random, shape = np.random.default_rng(seed), model.shape
-    sizes = dict.fromkeys(NORMS, shape.width) | {place: shape.matrices()[kind][0] for place, kind in WRITERS.items()}
+    sizes = {place: shape.matrices()[place][0] if place in CARRIERS else shape.width for place in READERS}
     return rescaled(
         model, choose_factors(shape, lambda _, place: 2.0 ** random.integers(-octaves, octaves + 1, sizes[place]))
     )

@@ -1,1 +1,3 @@
 """Fetches tensors and settings from each kind of file."""
+
+COMPILED_MANIFEST = "compiled.json"

@@ -4,34 +4,35 @@ A level is the one above it without some matrices' last digits, so each plane is
 """
 
 import hashlib
+import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from trinet.core.errors import InputError
-from trinet.core.matrix import KINDS, Matrix
-from trinet.core.numeric_contract import CONTRACT, json_sha256
-from trinet.core.schema import Record, first_fault
+from trinet.core.hashing import json_sha256
+from trinet.core.matrix import Matrix
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.schema import Record, from_json, to_data
 from trinet.core.trits import cut, from_digits, pack_fives, to_digits, unpack_fives
-from trinet.model.formats.checkpoint import require_shape
-from trinet.model.load import COMPILED_MANIFEST
-from trinet.model.text.tokenizer import JsonTokenizer
-from trinet.model.types import (
-    Compiled,
+from trinet.model.architectures.block import KINDS, NORMS
+from trinet.model.commitment import weights_sha256
+from trinet.model.formats import COMPILED_MANIFEST
+from trinet.model.formats.stored import require_shape
+from trinet.model.network import (
     Gate,
     InputQuantiser,
     Layer,
     Linear,
-    Model,
     Network,
     Norm,
     Outside,
@@ -40,6 +41,8 @@ from trinet.model.types import (
     Shape,
     TokenRows,
 )
+from trinet.model.text.tokenizer import JsonTokenizer
+from trinet.model.types import Compiled, Model
 
 STRUCTURE, TOKENIZER = "structure.safetensors", "tokenizer.json"
 MOST_LEVELS = 8
@@ -47,19 +50,19 @@ LARGEST_MANIFEST = 32 << 20
 LARGEST_EXPONENT = 256
 
 Tensors = dict[str, NDArray[Any]]
-Planes = Annotated[int, Field(ge=1, le=CONTRACT.plane_limit)]
-Context = Annotated[int, Field(ge=1, le=CONTRACT.position_limit)]
+Planes = Annotated[int, Meta(ge=1, le=CONTRACT.plane_limit)]
+Context = Annotated[int, Meta(ge=1, le=CONTRACT.position_limit)]
 
 
-class Route(Record):
-    level: int = Field(ge=0)
-    margin: int = Field(ge=0, le=1 << 32)
+class Route(Record, frozen=True):
+    level: Annotated[int, Meta(ge=0)]
+    margin: Annotated[int, Meta(ge=0, le=1 << 32)]
     context: Context
     outside: Outside
     default: bool
 
 
-class Manifest(Record):
+class Manifest(Record, frozen=True, kw_only=True):
     format: Literal["trinet compiled model"] = "trinet compiled model"
     version: Literal[1] = 1
     shape: Shape
@@ -69,19 +72,17 @@ class Manifest(Record):
     start_token: int
     stop_tokens: tuple[int, ...]
     chat_template: str | None
-    levels: list[list[Planes]] = Field(min_length=1, max_length=MOST_LEVELS)
+    levels: Annotated[list[list[Planes]], Meta(min_length=1, max_length=MOST_LEVELS)]
     """The planes of each block matrix, in the order of a forward pass. The base comes first."""
     route: Route | None
 
-    @model_validator(mode="after")
-    def _nested(self) -> Self:
+    def __post_init__(self) -> None:
         if any(len(planes) != self.shape.checked().layers * len(KINDS) for planes in self.levels):
             raise ValueError("a level needs a plane count for each matrix")
         if any(low > high for pair in pairwise(self.levels) for low, high in zip(*pair, strict=True)):
             raise ValueError("a level has fewer planes than the one below it")
         if self.route and self.route.level >= len(self.levels) - 1:
             raise ValueError("the router's level is not below the top one")
-        return self
 
 
 def level_file(level: int) -> str:
@@ -131,15 +132,13 @@ def write_compiled(folder: Path, model: Model, levels: list[list[int]], route: R
         (folder / level_file(level)).write_bytes(save(tensors))
     (folder / STRUCTURE).write_bytes(save(dict(_structure(network, token_rows))))
     (folder / TOKENIZER).write_bytes(tokenizer.definition.encode())
-    (folder / COMPILED_MANIFEST).write_bytes(manifest.model_dump_json().encode())
+    (folder / COMPILED_MANIFEST).write_bytes(json.dumps(to_data(manifest), separators=(",", ":")).encode())
 
 
 def read_compiled(folder: Path, name: str, level: int | str | None = None) -> Model:
     """`level` is a number, "routed", or None for the compiler's choice."""
     try:
         return _Reader(folder).model(name, level)
-    except ValidationError as error:
-        raise InputError(f"{folder}: {COMPILED_MANIFEST}: {first_fault(error)}") from error
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
     except (InputError, ValueError, SafetensorError) as error:
@@ -152,7 +151,7 @@ def _leading(linear: Linear, planes: int) -> Linear:
         return linear
     weights = (matrix.weights.astype(np.int16) + divisor // 2) // divisor
     scales = replace(linear.scales, multipliers=linear.scales.multipliers * divisor)
-    return Linear(Matrix.of_codes(matrix.layer, matrix.kind, weights, planes), scales, linear.feed)
+    return Linear(Matrix.of_codes(matrix.layer, matrix.kind, weights, planes), scales, linear.quantiser)
 
 
 def _structure(network: Network, token_rows: dict[str, TokenRows]) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -160,10 +159,7 @@ def _structure(network: Network, token_rows: dict[str, TokenRows]) -> Iterator[t
     norms = {"final_norm": network.final_norm}
     for index, layer in enumerate(network.layers):
         scales |= {linear.matrix.name: linear.scales for linear in layer.linears.values()}
-        norms |= {
-            f"{index}.attention_norm": layer.attention_norm,
-            f"{index}.feed_forward_norm": layer.feed_forward_norm,
-        }
+        norms |= {f"{index}.{role}": norm for role, norm in layer.norms.items()}
     yield "frequencies", network.frequencies
     for name, norm in norms.items():
         scales[name] = norm.weights
@@ -180,14 +176,14 @@ class _Reader:
         self._hashes: dict[str, str] = {}
         if (folder / COMPILED_MANIFEST).stat().st_size > LARGEST_MANIFEST:
             raise InputError(f"{COMPILED_MANIFEST} is larger than the limit of {LARGEST_MANIFEST:,} bytes")
-        self._manifest = Manifest.model_validate_json(self._read(COMPILED_MANIFEST))
+        self._manifest = from_json(self._read(COMPILED_MANIFEST), Manifest, COMPILED_MANIFEST)
         self._structure = self._tensors(STRUCTURE)
         self._levels = [self._tensors(level_file(level)) for level in range(len(self._manifest.levels))]
         self._tokenizer = self._read(TOKENIZER).decode()
 
     def model(self, name: str, level: int | str | None) -> Model:
         manifest, network, router = self._manifest, self._network(), None
-        route, definition, origin = manifest.route, self._tokenizer, Compiled(self._folder, network.sha256)
+        route, definition, origin = manifest.route, self._tokenizer, Compiled(self._folder, weights_sha256(network))
         if route and (level == "routed" or (level is None and route.default)):
             router = Router(
                 with_planes(network, manifest.levels[route.level]), route.margin, route.context, route.outside
@@ -226,8 +222,7 @@ class _Reader:
         manifest, shape = self._manifest, self._manifest.shape
         layers = [
             Layer(
-                self._norm(f"{layer}.attention_norm"),
-                self._norm(f"{layer}.feed_forward_norm"),
+                {role: self._norm(f"{layer}.{role}") for role in NORMS},
                 {kind: self._linear(layer, kind) for kind in KINDS},
             )
             for layer in range(shape.layers)

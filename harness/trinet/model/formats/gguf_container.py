@@ -13,8 +13,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
 from trinet.core.errors import InputError
+from trinet.core.schema import setting
 from trinet.core.trits import Bytes
-from trinet.model.formats.checkpoint import setting
 
 I2_S = 36
 I2_S_GROUP = 128

@@ -11,55 +11,47 @@ from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
-from trinet.model.formats.checkpoint import (
+from trinet.core.schema import setting
+from trinet.model.architectures.block import PROJECTIONS, TURNED_BY_ROPE, TensorName
+from trinet.model.architectures.registry import find_architecture
+from trinet.model.formats.gguf_container import I2_S, I2_S_GROUP, GgufContainer, Tensor
+from trinet.model.formats.stored import (
     BITNET_ACTIVATION_LIMIT,
-    Checkpoint,
+    StoredModel,
     Ternary,
     require_shape,
     require_trit_codes,
-    setting,
     unpack_codes,
 )
-from trinet.model.formats.gguf_container import I2_S, I2_S_GROUP, GgufContainer, Tensor
-from trinet.model.quantise import Floats, to_norm
+from trinet.model.network import Shape
+from trinet.model.quantise import Floats
 from trinet.model.rope import rope_frequencies
 from trinet.model.text.gguf_tokenizer import gguf_tokenizer
 from trinet.model.text.tokenizer import Tokenizer
-from trinet.model.types import Gate, Norm, Shape
 
-GATES: dict[str, Gate] = {"llama": "silu", "bitnet": "silu", "bitnet-b1.58": "relu2"}
 BITNET_2B_4T = Shape(layers=30, heads=20, kv_heads=5, width=2560, feed_forward=6912, head_size=128, vocabulary=128_256)
 """GGUF does not record the gate, and this squared-ReLU model is also saved as `bitnet`, which otherwise means SiLU."""
-MATRICES = {
-    "wq": "attn_q",
-    "wk": "attn_k",
-    "wv": "attn_v",
-    "wo": "attn_output",
-    "gate": "ffn_gate",
-    "up": "ffn_up",
-    "down": "ffn_down",
-}
-SUB_NORMS = {"wo": "attn_sub_norm", "down": "ffn_sub_norm"}
 STOP_KEYS = [f"tokenizer.ggml.{role}_token_id" for role in ("eos", "eot", "eom")]
 
 
-class GgufFile(Checkpoint):
+class GgufFile(StoredModel):
     def __init__(self, path: Path) -> None:
         self._file = GgufContainer(path)
         metadata = self._file.metadata
         architecture = setting(metadata, "general.architecture", str)
-        if architecture not in GATES:
-            raise InputError(f"the architecture {architecture} is not supported, only {', '.join(GATES)}")
+        self.architecture = find_architecture(architecture, in_gguf=True)
         if setting(metadata, "split.count", int, 1) > 1:
             raise InputError("one part of a split model; join the parts with llama-gguf-split --merge")
-        self._bitnet = architecture != "llama"
         self._settings = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
         self.unread = set(self._file.tensors)
         self.shape = self._shape()
-        self.gate = "relu2" if self._bitnet and self.shape == BITNET_2B_4T else GATES[architecture]
+        self.tied = "output.weight" not in self._file.tensors
+        self.epsilon = setting(self._settings, "attention.layer_norm_rms_epsilon", float)
+        int8 = self.architecture.int8_activations
+        self.gate = "relu2" if architecture == "bitnet-b1.58" or (int8 and self.shape == BITNET_2B_4T) else "silu"
         self.frequencies = self._frequencies()
         self.context = setting(self._settings, "context_length", int)
-        self.activation_limit = BITNET_ACTIVATION_LIMIT if self._bitnet else CONTRACT.activation_limit
+        self.activation_limit = BITNET_ACTIVATION_LIMIT if int8 else CONTRACT.activation_limit
         self.start_token = setting(metadata, "tokenizer.ggml.bos_token_id", int, 0)
         self.stop_tokens = tuple(setting(metadata, key, int) for key in STOP_KEYS if key in metadata)
         self.chat_template = setting(metadata, "tokenizer.chat_template", str, "") or None
@@ -70,28 +62,8 @@ class GgufFile(Checkpoint):
     def load_tokenizer(self) -> Tokenizer:
         return gguf_tokenizer(self._file.metadata)
 
-    def embedding(self) -> Floats:
-        return self._floats("token_embd.weight", self.shape.vocabulary, self.shape.width)
-
-    def head(self) -> Floats | None:
-        if "output.weight" not in self._file.tensors:
-            return None
-        return self._floats("output.weight", self.shape.vocabulary, self.shape.width)
-
-    def final_norm(self) -> Norm:
-        return self._norm("output_norm", self.shape.width)
-
-    def layer_norms(self, layer: int) -> tuple[Norm, Norm]:
-        width = self.shape.width
-        return self._norm(f"blk.{layer}.attn_norm", width), self._norm(f"blk.{layer}.ffn_norm", width)
-
-    def input_norm(self, layer: int, kind: str) -> Norm | None:
-        if self._bitnet and kind in SUB_NORMS:
-            return self._norm(f"blk.{layer}.{SUB_NORMS[kind]}", self.shape.matrices()[kind][1])
-        return None
-
     def weights(self, layer: int, kind: str) -> Ternary | Floats:
-        stem, shape = f"blk.{layer}.{MATRICES[kind]}", self.shape.matrices()[kind]
+        stem, shape = self._stem(PROJECTIONS[kind].name, layer), self.shape.matrices()[kind]
         name = f"{stem}.weight"
         scale = float(self._floats(f"{stem}.scale", 1)[0]) if f"{stem}.scale" in self._file.tensors else 1.0
         if self._tensor(name).type != I2_S:
@@ -103,11 +75,13 @@ class GgufFile(Checkpoint):
         return Ternary(self._in_rope_order(kind, trits), gain * scale)
 
     def _in_rope_order(self, kind: str, weights: NDArray[Any]) -> NDArray[Any]:
-        """llama.cpp's converter makes neighbours of the two rows of each pair, for Llama only."""
-        if self._bitnet or kind not in ("wq", "wk"):
+        if not (self.architecture.gguf_interleaves_rope and kind in TURNED_BY_ROPE):
             return weights
         pairs = weights.reshape(-1, self.shape.head_size // 2, 2, weights.shape[1])
         return pairs.swapaxes(1, 2).reshape(weights.shape)
+
+    def _stem(self, name: TensorName, layer: int | None = None) -> str:
+        return name.gguf if layer is None else f"blk.{layer}.{name.gguf}"
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self._file.tensors:
@@ -125,10 +99,6 @@ class GgufFile(Checkpoint):
             return np.asarray(gguf.dequantize(tensor.data.reshape(*shape[:-1], -1), kind))
         except (NotImplementedError, ValueError) as error:
             raise InputError(f"the tensor {name} has type {tensor.type}, which is not supported for it") from error
-
-    def _norm(self, stem: str, channels: int) -> Norm:
-        epsilon = setting(self._settings, "attention.layer_norm_rms_epsilon", float)
-        return to_norm(self._floats(f"{stem}.weight", channels), epsilon)
 
     def _shape(self) -> Shape:
         settings = self._settings

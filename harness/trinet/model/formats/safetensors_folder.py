@@ -1,6 +1,5 @@
 """A folder as transformers saves it: config.json, safetensors weights, and a tokenizer."""
 
-import hashlib
 import json
 from decimal import Decimal
 from pathlib import Path
@@ -13,60 +12,34 @@ from safetensors import SafetensorError, safe_open
 
 from trinet.core.errors import InputError
 from trinet.core.files import read_text
-from trinet.core.numeric_contract import CONTRACT, json_sha256
-from trinet.model.formats.checkpoint import (
-    BITNET_ACTIVATION_LIMIT,
-    Checkpoint,
-    Ternary,
-    require_shape,
-    setting,
-    unpack_codes,
-)
+from trinet.core.hashing import file_sha256, json_sha256
+from trinet.core.numeric_contract import CONTRACT
+from trinet.core.schema import from_data, setting
+from trinet.model.architectures.block import PROJECTIONS, Architecture, TensorName
+from trinet.model.architectures.registry import find_architecture
+from trinet.model.formats.stored import BITNET_ACTIVATION_LIMIT, StoredModel, Ternary, require_shape, unpack_codes
+from trinet.model.network import Gate, Norm, Shape
 from trinet.model.quantise import Floats, absmean_trits, to_norm
 from trinet.model.rope import llama3_slowdown, rope_frequencies
 from trinet.model.text.tokenizer import Tokenizer, read_tokenizer
-from trinet.model.types import Gate, Norm, Shape
 
 LARGEST_SETTINGS = 16 << 20
 FLOAT_TYPES = ("F16", "BF16", "F32")
 GATES: dict[str, Gate] = {"silu": "silu", "relu2": "relu2"}
-# What transformers assumes for a key that config.json leaves out.
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "llama": {"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4, "bos_token_id": 1, "eos_token_id": 2},
-    "bitnet": {
-        "hidden_act": "relu2",
-        "rms_norm_eps": 1e-5,
-        "rope_theta": 5e5,
-        "bos_token_id": 128_000,
-        "eos_token_id": 128_001,
-    },
-}
-MODULES = {
-    "wq": "self_attn.q_proj",
-    "wk": "self_attn.k_proj",
-    "wv": "self_attn.v_proj",
-    "wo": "self_attn.o_proj",
-    "gate": "mlp.gate_proj",
-    "up": "mlp.up_proj",
-    "down": "mlp.down_proj",
-}
-SUB_NORMS = {"wo": "self_attn.attn_sub_norm", "down": "mlp.ffn_sub_norm"}
 
 
-class SafetensorsFolder(Checkpoint):
+class SafetensorsFolder(StoredModel):
     def __init__(self, folder: Path, weights: Path | None = None) -> None:
         """`weights` names the one file that holds them all, where the folder's own choice is not wanted."""
         self._folder = folder
-        config = read_config(folder)
-        self._architecture = config["model_type"]
+        self.architecture, config = read_config(folder)
         self.shape = _shape(config)
         if (activation := setting(config, "hidden_act", str)) not in GATES:
             raise InputError(f"the activation {activation} is not supported, only {' and '.join(GATES)}")
         self.gate = GATES[activation]
         self.frequencies = _frequencies(config, self.shape.head_size)
         self.context = setting(config, "max_position_embeddings", int, 2048)
-        self._epsilon = setting(config, "rms_norm_eps", float)
-        self._tied = setting(config, "tie_word_embeddings", bool, False)
+        self.epsilon = setting(config, "rms_norm_eps", float)
         self._quantisation = _quantisation(config)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if self._quantisation else CONTRACT.activation_limit
         self.start_token = setting(config, "bos_token_id", int, 0)
@@ -74,52 +47,29 @@ class SafetensorsFolder(Checkpoint):
         self.chat_template = self._chat_template()
         self._files = [weights] if weights else self._weight_files()
         self._homes = {name: file for file in self._files for name in _open(file).keys()}  # noqa: SIM118
-        # Old checkpoints store RoPE's frequencies, which transformers ignores too.
+        self.tied = setting(config, "tie_word_embeddings", bool, False) and "lm_head.weight" not in self._homes
+        # Old files store RoPE's frequencies, which transformers ignores too.
         self.unread = {name for name in self._homes if not name.endswith("rotary_emb.inv_freq")}
 
     def sha256(self) -> str:
         hashes = {"config.json": json_sha256(_settings(self._folder, "config.json"))}
-        for path in self._files:
-            with path.open("rb") as file:
-                hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-        return json_sha256(hashes)
+        return json_sha256(hashes | {path.name: file_sha256(path) for path in self._files})
 
     def load_tokenizer(self) -> Tokenizer:
         if not (path := self._folder / "tokenizer.json").is_file():
             raise InputError(f"{self._folder} has no tokenizer.json: give --tokenizer FILE")
         return read_tokenizer(path)
 
-    def embedding(self) -> Floats:
-        return self._tensor("model.embed_tokens.weight", (self.shape.vocabulary, self.shape.width))
-
-    def head(self) -> Floats | None:
-        if self._tied and "lm_head.weight" not in self._homes:
-            return None
-        return self._tensor("lm_head.weight", (self.shape.vocabulary, self.shape.width))
-
-    def final_norm(self) -> Norm:
-        return self._norm("model.norm", self.shape.width, self._epsilon)
-
-    def layer_norms(self, layer: int) -> tuple[Norm, Norm]:
-        return (
-            self._norm(f"model.layers.{layer}.input_layernorm", self.shape.width, self._epsilon),
-            self._norm(f"model.layers.{layer}.post_attention_layernorm", self.shape.width, self._epsilon),
-        )
-
     def input_norm(self, layer: int, kind: str) -> Norm | None:
-        columns = self.shape.matrices()[kind][1]
-        inside = setting(self._quantisation, "use_rms_norm", bool, False)
-        if self._architecture == "bitnet" and kind in SUB_NORMS:
-            if inside:
-                raise InputError("use_rms_norm is not supported on top of the bitnet architecture's own sub-norms")
-            return self._norm(f"model.layers.{layer}.{SUB_NORMS[kind]}", columns, self._epsilon)
-        if inside:
-            epsilon = setting(self._quantisation, "rms_norm_eps", float, 1e-6)
-            return self._norm(f"model.layers.{layer}.{MODULES[kind]}.rms_norm", columns, epsilon)
-        return None
+        if not setting(self._quantisation, "use_rms_norm", bool, False):
+            return super().input_norm(layer, kind)
+        if self.architecture.sub_norms:
+            raise InputError("use_rms_norm is not supported on top of the bitnet architecture's own sub-norms")
+        name, columns = f"{self._stem(PROJECTIONS[kind].name, layer)}.rms_norm.weight", self.shape.matrices()[kind][1]
+        return to_norm(self._floats(name, columns), setting(self._quantisation, "rms_norm_eps", float, 1e-6))
 
     def weights(self, layer: int, kind: str) -> Ternary | Floats:
-        name = f"model.layers.{layer}.{MODULES[kind]}.weight"
+        name = f"{self._stem(PROJECTIONS[kind].name, layer)}.weight"
         rows, columns = self.shape.matrices()[kind]
         if not self._quantisation:
             if f"{name}_scale" in self._homes:
@@ -135,8 +85,11 @@ class SafetensorsFolder(Checkpoint):
         trits = unpack_codes(name, packed, (0, 2, 4, 6), axis=0).reshape(-1, columns)[:rows]
         return Ternary(trits, scale if multiplies else 1 / scale)
 
-    def _norm(self, module: str, channels: int, epsilon: float) -> Norm:
-        return to_norm(self._tensor(f"{module}.weight", (channels,)), epsilon)
+    def _stem(self, name: TensorName, layer: int | None = None) -> str:
+        return name.folder if layer is None else f"model.layers.{layer}.{name.folder}"
+
+    def _floats(self, name: str, *shape: int) -> Floats:
+        return self._tensor(name, shape)
 
     def _tensor(self, name: str, shape: tuple[int, ...], types: tuple[str, ...] = FLOAT_TYPES) -> NDArray[Any]:
         if name not in self._homes:
@@ -171,28 +124,25 @@ class SafetensorsFolder(Checkpoint):
         return template if isinstance(template, str) else None
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path) -> tuple[Architecture, dict[str, Any]]:
     """config.json with its defaults filled in, if it describes a model that can be run."""
     if not (folder / "config.json").is_file():
         raise InputError("safetensors need a config.json beside them; for a GGUF or TC02 model, name the file")
     config = _settings(folder, "config.json")
-    if (architecture := setting(config, "model_type", str)) not in DEFAULTS:
-        raise InputError(f"the architecture {architecture} is not supported, only {' and '.join(DEFAULTS)}")
+    architecture = find_architecture(setting(config, "model_type", str), in_gguf=False)
     _shape(config)
     _quantisation(config)
-    return DEFAULTS[architecture] | config
+    return architecture, architecture.defaults | config
 
 
 def _settings(folder: Path, name: str) -> dict[str, Any]:
     if not (path := folder / name).is_file():
         return {}
+    # Python's own parser, since transformers writes NaN and Infinity.
     try:
-        settings = json.loads(read_text(path, LARGEST_SETTINGS))
+        return from_data(json.loads(read_text(path, LARGEST_SETTINGS)), dict[str, Any], f"{name} is not a JSON object")
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}") from error
-    if not isinstance(settings, dict):
-        raise InputError(f"{name} is not a JSON object")
-    return settings
 
 
 def _open(path: Path) -> Any:

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
+from trinet.model.architectures.block import SUBLAYERS
+from trinet.model.network import InputQuantiser, Layer, Network, Shape
 from trinet.model.quantise import ternary_linear, to_norm, to_token_rows
 from trinet.model.rope import rope_frequencies
 from trinet.model.text.tokenizer import ByteTokenizer, Tokenizer
-from trinet.model.types import InputQuantiser, Layer, Model, Network, Shape
+from trinet.model.types import Model
 
 MAGIC = b"TC02"
 HEADER = struct.Struct("<4s7i")
@@ -49,19 +51,19 @@ def _read(file: BinaryIO, name: str) -> Model:
             raise InputError(f"{name} has {shape.vocabulary:,} tokens, which are not bytes: give --tokenizer FILE")
         return ByteTokenizer()
 
-    feeds = {
+    quantisers = {
         columns: InputQuantiser(ACTIVATION_LIMIT, norm=to_norm(np.ones(columns), EPSILON))
         for _, columns in shape.matrices().values()
     }
     embedding = to_token_rows(take("<f4", shape.vocabulary, shape.width))
     layers = []
     for index in range(shape.layers):
-        norms, linears = [], {}
-        for kind, (rows, columns) in shape.matrices().items():
-            if kind in ("wq", "gate"):
-                norms.append(to_norm(take("<f4", shape.width), EPSILON))
-            linears[kind] = ternary_linear(index, kind, take("i1", rows, columns), take("<f4", 1), feeds[columns])
-        layers.append(Layer(norms[0], norms[1], linears))
+        layers.append(layer := Layer({}, {}))
+        for sublayer in SUBLAYERS:
+            layer.norms[sublayer.norm] = to_norm(take("<f4", shape.width), EPSILON)
+            for kind in (*sublayer.readers, sublayer.writer):
+                trits, gain = take("i1", *shape.matrices()[kind]), take("<f4", 1)
+                layer.linears[kind] = ternary_linear(index, kind, trits, gain, quantisers[trits.shape[1]])
     final_norm = to_norm(take("<f4", shape.width), EPSILON)
     frequencies = rope_frequencies(ROPE_BASE, shape.head_size)
     network = Network(shape, "silu", frequencies, embedding, layers, final_norm, head=embedding)

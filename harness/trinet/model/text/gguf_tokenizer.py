@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Regex, decoders, normalizers, pre_tokenizers
 from tokenizers.models import BPE
 
 from trinet.core.errors import InputError
-from trinet.model.formats.checkpoint import setting
+from trinet.core.schema import setting
 from trinet.model.text.tokenizer import JsonTokenizer, Tokenizer
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"

@@ -2,8 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +10,11 @@ from numpy.typing import NDArray
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.trits import Bytes, Trits
-from trinet.model.quantise import Floats, find_trits, planar_linear, ternary_linear, to_token_rows
+from trinet.model.architectures.block import EMBEDDING, FINAL_NORM, HEAD, NORMS, Architecture, TensorName
+from trinet.model.network import Gate, InputQuantiser, Layer, Linear, Network, Norm, Shape
+from trinet.model.quantise import Floats, find_trits, planar_linear, ternary_linear, to_norm, to_token_rows
 from trinet.model.text.tokenizer import Tokenizer
-from trinet.model.types import Gate, InputQuantiser, Layer, Linear, Model, Network, Norm, Shape
-
-Setting = TypeVar("Setting")
+from trinet.model.types import Model
 
 BITNET_ACTIVATION_LIMIT = 127
 
@@ -25,10 +24,14 @@ class Ternary(NamedTuple):
     gains: Floats | float
 
 
-class Checkpoint(ABC):
+class StoredModel(ABC):
     """A Llama-like decoder's tensors, read one at a time. Rows are in the order that pairs j with j + head_size/2."""
 
+    architecture: Architecture
     shape: Shape
+    tied: bool
+    """Whether the embedding is the head."""
+    epsilon: float
     gate: Gate
     frequencies: NDArray[np.int64]
     context: int
@@ -46,64 +49,62 @@ class Checkpoint(ABC):
     def load_tokenizer(self) -> Tokenizer: ...
 
     @abstractmethod
-    def embedding(self) -> Floats: ...
-
-    @abstractmethod
-    def head(self) -> Floats | None:
-        """None where the embedding is the head."""
-
-    @abstractmethod
-    def final_norm(self) -> Norm: ...
-
-    @abstractmethod
-    def layer_norms(self, layer: int) -> tuple[Norm, Norm]:
-        """Before attention, and before the feed-forward."""
-
-    @abstractmethod
-    def input_norm(self, layer: int, kind: str) -> Norm | None:
-        """A further norm, just before one matrix."""
-
-    @abstractmethod
     def weights(self, layer: int, kind: str) -> Ternary | Floats: ...
 
+    @abstractmethod
+    def _stem(self, name: TensorName, layer: int | None = None) -> str: ...
 
-def build_model(checkpoint: Checkpoint, name: str, planes: int) -> Model:
+    @abstractmethod
+    def _floats(self, name: str, *shape: int) -> Floats: ...
+
+    def embedding(self) -> Floats:
+        return self._floats(f"{self._stem(EMBEDDING)}.weight", self.shape.vocabulary, self.shape.width)
+
+    def head(self) -> Floats | None:
+        return (
+            None if self.tied else self._floats(f"{self._stem(HEAD)}.weight", self.shape.vocabulary, self.shape.width)
+        )
+
+    def final_norm(self) -> Norm:
+        return self._norm(FINAL_NORM, None, self.shape.width)
+
+    def layer_norms(self, layer: int) -> dict[str, Norm]:
+        return {role: self._norm(name, layer, self.shape.width) for role, name in NORMS.items()}
+
+    def input_norm(self, layer: int, kind: str) -> Norm | None:
+        """A further norm, just before one matrix."""
+        name = self.architecture.sub_norms.get(kind)
+        return name and self._norm(name, layer, self.shape.matrices()[kind][1])
+
+    def _norm(self, name: TensorName, layer: int | None, channels: int) -> Norm:
+        return to_norm(self._floats(f"{self._stem(name, layer)}.weight", channels), self.epsilon)
+
+
+def build_model(stored: StoredModel, name: str, planes: int) -> Model:
     """Ternary matrices are kept as they are. Every other one is rotated and rounded to `planes` planes."""
-    shape = checkpoint.shape
-    embedding = to_token_rows(checkpoint.embedding())
+    shape = stored.shape
+    embedding = to_token_rows(stored.embedding())
     layers, any_rounded = [], False
     for index in range(shape.layers):
-        layers.append(layer := Layer(*checkpoint.layer_norms(index), {}))
+        layers.append(layer := Layer(stored.layer_norms(index), {}))
         for kind in shape.matrices():
-            layer.linears[kind], rounded = _linear(checkpoint, index, kind, planes)
+            layer.linears[kind], rounded = _linear(stored, index, kind, planes)
             any_rounded |= rounded
-    head = embedding if (rows := checkpoint.head()) is None else to_token_rows(rows)
-    network = Network(shape, checkpoint.gate, checkpoint.frequencies, embedding, layers, checkpoint.final_norm(), head)
-    if checkpoint.unread:
-        raise InputError(f"the tensor {min(checkpoint.unread)} has no place in a supported architecture")
+    head = embedding if (rows := stored.head()) is None else to_token_rows(rows)
+    network = Network(shape, stored.gate, stored.frequencies, embedding, layers, stored.final_norm(), head)
+    if stored.unread:
+        raise InputError(f"the tensor {min(stored.unread)} has no place in a supported architecture")
     return Model(
         name,
-        checkpoint.sha256(),
+        stored.sha256(),
         network,
-        min(checkpoint.context, CONTRACT.position_limit),
-        checkpoint.load_tokenizer,
-        checkpoint.start_token,
-        tuple(token for token in checkpoint.stop_tokens if 0 <= token < shape.vocabulary),
-        checkpoint.chat_template,
+        min(stored.context, CONTRACT.position_limit),
+        stored.load_tokenizer,
+        stored.start_token,
+        tuple(token for token in stored.stop_tokens if 0 <= token < shape.vocabulary),
+        stored.chat_template,
         rounded_to=planes if any_rounded else None,
     )
-
-
-def setting(settings: Mapping[str, Any], key: str, kind: type[Setting], default: Setting | None = None) -> Setting:
-    """One value of a model's metadata, checked for its type. Without a default, it is required."""
-    value = default if settings.get(key) is None else settings[key]
-    if value is None:
-        raise InputError(f"the setting {key} is missing")
-    if kind is float and type(value) is int and value.bit_length() < 64:
-        value = float(value)
-    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
-        raise InputError(f"the setting {key} is {value!r:.40}, not a valid {kind.__name__}")
-    return value
 
 
 def require_shape(name: str, found: tuple[int, ...], expected: tuple[int, ...]) -> None:
@@ -123,9 +124,9 @@ def unpack_codes(name: str, packed: Bytes, shifts: tuple[int, ...], axis: int) -
     return np.stack([(packed >> shift) & 3 for shift in shifts], axis).view(np.int8) - np.int8(1)
 
 
-def _linear(checkpoint: Checkpoint, layer: int, kind: str, planes: int) -> tuple[Linear, bool]:
+def _linear(stored: StoredModel, layer: int, kind: str, planes: int) -> tuple[Linear, bool]:
     """The matrix, and whether it had to be rounded."""
-    norm, weights = checkpoint.input_norm(layer, kind), checkpoint.weights(layer, kind)
+    norm, weights = stored.input_norm(layer, kind), stored.weights(layer, kind)
     if not isinstance(weights, Ternary):
         if (found := find_trits(weights)) is None:
             rotation = math.gcd(weights.shape[1], CONTRACT.rotation_limit)
@@ -133,4 +134,4 @@ def _linear(checkpoint: Checkpoint, layer: int, kind: str, planes: int) -> tuple
                 layer, kind, weights, planes, InputQuantiser(CONTRACT.activation_limit, rotation, norm)
             ), True
         weights = Ternary(*found)
-    return ternary_linear(layer, kind, *weights, InputQuantiser(checkpoint.activation_limit, norm=norm)), False
+    return ternary_linear(layer, kind, *weights, InputQuantiser(stored.activation_limit, norm=norm)), False

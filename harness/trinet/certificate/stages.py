@@ -1,4 +1,4 @@
-"""The compiler's stages, in order."""
+"""`trinet compile`: the compiler's stages in order, and then the certificate."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,21 +22,16 @@ from trinet.compiler.evaluate.evaluator import Evaluator, open_workers
 from trinet.compiler.evaluate.metrics import ANSWERS
 from trinet.compiler.evaluate.readings import Reading
 from trinet.compiler.evaluate.verification import verify
+from trinet.compiler.preparation import prepare
 from trinet.compiler.progress import Progress, silently
-from trinet.compiler.quantise.encoder import Encoder
-from trinet.compiler.quantise.sensitivity import measure_curvature
 from trinet.compiler.reference.float_pass import Reference
 from trinet.compiler.reference.source import open_source
-from trinet.compiler.reference.symmetry import canonical
-from trinet.core.errors import CheckError, InputError
+from trinet.core.errors import InputError
 from trinet.inference.prompt import prompt_tokens
 from trinet.log.signing import SigningKey
 from trinet.model.formats.compiled import write_compiled
 from trinet.model.text.tokenizer import Tokenizer
-from trinet.model.types import Model, Network
-
-CANONICAL_TOLERANCE = 1e-5
-"""Mean KL. Float32's own rounding gives about a hundredth of this."""
+from trinet.model.types import Model
 
 
 def compile_model(
@@ -96,21 +91,6 @@ def compile_model(
             certificate = issue(folder, contract, model, corpus.hashes(), evidence, profiles, key)
             (folder / REPORT).write_text(render_report(certificate), "utf-8")
     return certificate
-
-
-def prepare(
-    reference: Reference, template: Network, calibration: Sequence[Piece], progress: Progress = silently
-) -> tuple[Encoder, float]:
-    """Canonicalises, measures and transforms. Also gives the mean KL that canonicalising cost."""
-    with progress("canonicalise", "pieces") as step:
-        model, plain = canonical(reference), Evaluator(reference)
-        moved = max(float(reading.judged["kl"].mean()) for reading in plain.read(model, calibration[:2], step))
-        if moved > CANONICAL_TOLERANCE:
-            raise CheckError(f"canonicalising changed the model, by a mean KL of {moved:.3g}")
-    with progress("measure sensitivity", "tokens") as step:
-        curvatures = measure_curvature(model, [piece.tokens[:-1] for piece in calibration], step)
-    with progress("transform", "matrices") as step:
-        return Encoder(model, curvatures, template, step), moved
 
 
 def _answers(contract: Contract, model: Model, reference: Reference) -> list[Piece]:
