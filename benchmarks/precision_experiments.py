@@ -21,10 +21,10 @@ from trinet.compiler.contract.evidence import Controls, Evidence
 from trinet.compiler.contract.yaml_file import parse_contract
 from trinet.compiler.corpus.documents import read_documents
 from trinet.compiler.corpus.pieces import cutter_for, deal, draw_pieces, read_domain
+from trinet.compiler.design import prepare
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.routing import candidate_margins, judge_route, routed_readings
 from trinet.compiler.evaluate.verification import verify
-from trinet.compiler.preparation import prepare
 from trinet.compiler.progress import silently
 from trinet.compiler.quantise.allocation import PlaneOrder, mean_planes
 from trinet.compiler.quantise.encoder import Encoder

@@ -33,6 +33,7 @@ from trinet.link.in_process import VirtualLink
 from trinet.log import writer
 from trinet.log.container import LogReader
 from trinet.log.records import Results, narrowed
+from trinet.log.writer import LogWriter
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
 
@@ -233,3 +234,19 @@ def test_freivalds_is_exact_on_either_side_of_what_float64_holds(rows):
     assert checker.accepts(vectors, results)
     results[1, 3] -= 1
     assert not checker.accepts(vectors, results)
+
+
+@pytest.mark.parametrize("frames_first", [0, 1])
+@pytest.mark.parametrize("error", [MemoryError(), OSError(28, "No space left on device")], ids=["memory", "disk"])
+def test_whatever_stops_the_writer_stops_the_text(bundled, tmp_path, monkeypatch, error, frames_first):
+    seal, calls = LogWriter._seal, iter([True] * frames_first)
+
+    def fail(self, entries):
+        if not next(calls, False):
+            raise error
+        seal(self, entries)
+
+    monkeypatch.setattr(LogWriter, "_seal", fail)
+    with pytest.raises(InputError, match="cannot write the log"):
+        log_text(tmp_path / "log", bundled, port="cpu")
+    assert (tmp_path / "log").exists() == bool(frames_first)

@@ -16,7 +16,7 @@ from tiny_models import Tiny
 from trinet import load_model
 from trinet.certificate import stages as compiler
 from trinet.certificate.status import CertificateStatus
-from trinet.compiler import preparation
+from trinet.compiler import design
 from trinet.compiler.contract.yaml_file import read_contract
 from trinet.compiler.corpus.pieces import Piece, cutter_for, deal, read_domain
 from trinet.compiler.evaluate import controls
@@ -88,7 +88,7 @@ def test_acceptance_text_is_read_once_by_each_exported_level_and_by_nothing_befo
     contract = read_contract(write_contract(tmp_path))[0]
     domain = read_domain(contract, tmp_path)
     held_out = set(deal(contract, domain, cutter_for(contract, domain, opened[1])).acceptance)
-    events, read, write, measure = [], Evaluator.read, compiler.write_compiled, preparation.measure_curvature
+    events, read, write, measure = [], Evaluator.read, compiler.write_compiled, design.measure_curvature
 
     def watched_read(self, candidate, pieces, *rest):
         events.extend([weights_sha256(candidate)] if held_out & set(pieces) else [])
@@ -99,7 +99,7 @@ def test_acceptance_text_is_read_once_by_each_exported_level_and_by_nothing_befo
         return measure(model, sequences, step)
 
     monkeypatch.setattr(Evaluator, "read", watched_read)
-    monkeypatch.setattr(preparation, "measure_curvature", watched_measure)
+    monkeypatch.setattr(design, "measure_curvature", watched_measure)
     monkeypatch.setattr(compiler, "write_compiled", lambda *given: (events.append("export"), write(*given)))
     compile_tiny(source, tmp_path)
     assert events == ["export", *(load_model(tmp_path / "out", level=level).weights_sha256 for level in range(3))]
@@ -207,7 +207,7 @@ def test_a_wide_bound_does_not_excuse_a_blind_metric(source, tmp_path, monkeypat
     ("module", "name", "message"),
     [
         (controls, "disguised", "an exactly equivalent model fails"),
-        (preparation, "canonical", "canonicalising changed"),
+        (design, "canonical", "canonicalising changed"),
     ],
 )
 def test_a_change_that_is_not_exact_gets_no_certificate(source, tmp_path, monkeypatch, module, name, message):
@@ -218,7 +218,7 @@ def test_a_change_that_is_not_exact_gets_no_certificate(source, tmp_path, monkey
 
 
 def test_logits_that_are_not_numbers_are_never_judged(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(preparation, "canonical", lambda model: replace(model, head=model.head * np.nan))
+    monkeypatch.setattr(design, "canonical", lambda model: replace(model, head=model.head * np.nan))
     with pytest.raises(CheckError, match="not finite"):
         compile_tiny(source, tmp_path)
 

@@ -16,11 +16,10 @@ from trinet.compiler.contract.clauses import top_clauses
 from trinet.compiler.contract.evidence import Result, Sample
 from trinet.compiler.contract.terms import Contract
 from trinet.compiler.corpus.pieces import Piece
-from trinet.compiler.design import forecast_load, lowest_passing
+from trinet.compiler.design import forecast_load, lowest_passing, prepare
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.ranges import prove_ranges
 from trinet.compiler.evaluate.worst_input import find_worst_input
-from trinet.compiler.preparation import prepare
 from trinet.compiler.quantise.allocation import PlaneOrder, fullest_node, mean_planes
 from trinet.compiler.quantise.rounding import round_with_feedback
 from trinet.compiler.quantise.sensitivity import measure_curvature

@@ -12,7 +12,7 @@ from trinet.core.task import node_name
 from trinet.core.text import quoted
 from trinet.engine.work import Stack, chunk_jobs, height
 from trinet.log.finding import Finding, require
-from trinet.log.records import Blocks, Node, Part, Receipts, Span, Sparse
+from trinet.log.records import Blocks, Node, Part, ReceiptRecord, Span, Sparse
 from trinet.wire.common import TAG_SIZE
 
 NONCE_SIZE = 4
@@ -107,7 +107,7 @@ class Ledger:
             parts.append(matrix.part(part.first_row, part.first_row + part.rows))
         return tuple(parts)
 
-    def add(self, receipts: Receipts) -> bool:
+    def add(self, receipts: ReceiptRecord) -> bool:
         """Says whether these are the last receipts of their span."""
         span, stack = receipts.span, self.stack(receipts.span)
         require(span.node in self.nodes and not self.nodes[span.node].lost, "receipts come from an absent node")

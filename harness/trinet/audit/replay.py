@@ -8,7 +8,7 @@ from trinet.audit.ledger import Ledger, RowCounts
 from trinet.audit.products import ProductCheck
 from trinet.audit.tags import TagCheck
 from trinet.core.matrix import Matrix
-from trinet.log.records import End, Position, Receipts, Results
+from trinet.log.records import End, Position, ReceiptRecord, Results
 
 
 class Replay(ABC):
@@ -32,7 +32,7 @@ class Replay(ABC):
         self.checked = RowCounts(matrices)
 
     @abstractmethod
-    def add_receipts(self, index: int, receipts: Receipts) -> None: ...
+    def add_receipts(self, index: int, receipts: ReceiptRecord) -> None: ...
 
     @abstractmethod
     def add_results(self, index: int, record: Results | Position) -> None: ...

@@ -14,7 +14,7 @@ from trinet.core.challenge import derived_seed
 from trinet.core.trits import Integers
 from trinet.engine.workload import Assignment, Workload
 from trinet.log.finding import Finding, require
-from trinet.log.records import End, Position, Receipts, Results, Run, Span, Sparse, unpack_results
+from trinet.log.records import End, Position, ReceiptRecord, Results, Run, Span, Sparse, unpack_results
 from trinet.model.types import Model
 from trinet.verify.plan import SEED_PURPOSE, Plan
 
@@ -47,7 +47,7 @@ class RunReplay(Replay):
         """Each node's work that has all its receipts, and whose results must come next."""
         self._vectors: dict[int, tuple[Span, Integers]] = {}
 
-    def add_receipts(self, index: int, receipts: Receipts) -> None:
+    def add_receipts(self, index: int, receipts: ReceiptRecord) -> None:
         span = receipts.span
         require(not isinstance(receipts, Sparse), "a run skips no job")
         require(len(span.parts) == 1 and span.vectors.stop <= self.planned, "this work is not in the plan")
@@ -66,7 +66,7 @@ class RunReplay(Replay):
         self.checked.of(span.parts[0])[:] += span.count
 
     def resume(self) -> None:
-        """Receipts whose results never came count for nothing."""
+        """ReceiptRecord whose results never came count for nothing."""
         self.ledger.restart()
         self.ledger.receipted.all[:] = self.checked.all
         self._awaited.clear()

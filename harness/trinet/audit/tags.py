@@ -11,7 +11,7 @@ from trinet.core.trits import Integers, Trits, cut, pack_pairs, to_digits
 from trinet.engine.pages import row_words, vector_writes
 from trinet.engine.work import Stack, chunks_a_row, height, locate_row, row_name, stacked_trits
 from trinet.log.finding import Finding, require
-from trinet.log.records import Blocks, Chunks, Receipts, Sparse
+from trinet.log.records import Blocks, Chunks, ReceiptRecord, Sparse
 from trinet.wire import v1, v2
 from trinet.wire.common import MAGIC, TAG_SIZE, Answers, Op, Status, sign_all
 
@@ -89,7 +89,7 @@ class TagCheck:
         if node not in self._keys:
             raise InputError(f"node {node_name(node)} took part, and the key file has no key for it")
 
-    def check(self, index: int, receipts: Receipts, stack: Stack, vectors: Integers, digits: int) -> None:
+    def check(self, index: int, receipts: ReceiptRecord, stack: Stack, vectors: Integers, digits: int) -> None:
         """`vectors` are those of the receipts' span. The ledger has checked that the jobs lie within it."""
         node = receipts.span.node
         if isinstance(receipts, Blocks):

@@ -22,7 +22,7 @@ from trinet.inference.generation import DEFAULT_TOKENS, SEED_PURPOSE, Generation
 from trinet.inference.parallel import threads_for
 from trinet.inference.router import RoutedDecoder
 from trinet.log.finding import Finding, require
-from trinet.log.records import End, Escalate, Generate, Output, Position, Receipts, Results, Sparse, unpack_results
+from trinet.log.records import End, Escalate, Generate, Output, Position, ReceiptRecord, Results, Sparse, unpack_results
 from trinet.model.types import Model
 
 BATCH_POSITIONS = 256
@@ -51,7 +51,7 @@ class TextReplay(Replay, Engine):
         self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
         self._batch: dict[int, Position] = {}
         """Positions that wait to be checked, by their records' indices."""
-        self._receipts: defaultdict[str, list[tuple[int, Receipts]]] = defaultdict(list)
+        self._receipts: defaultdict[str, list[tuple[int, ReceiptRecord]]] = defaultdict(list)
         self._held_bytes = self._positions = self._receipted_positions = 0
         self._surprise_bits = 0.0
 
@@ -64,7 +64,7 @@ class TextReplay(Replay, Engine):
         done = self.generation
         return "".join(done.model.tokenizer.decode(done.tokens, done.prompt_tokens))
 
-    def add_receipts(self, index: int, receipts: Receipts) -> None:
+    def add_receipts(self, index: int, receipts: ReceiptRecord) -> None:
         require(receipts.span.first_vector == self._positions, "these receipts are not for the next position")
         self.ledger.add(receipts)
         self._receipted_positions = max(self._receipted_positions, receipts.span.vectors.stop)
@@ -170,7 +170,9 @@ class TextReplay(Replay, Engine):
                 raise Finding(f"{matrix.name}: {finding}", index, matrix.name) from None
         return np.stack(rows)
 
-    def _check_receipts(self, index: int, receipts: Receipts, matrices: Sequence[Matrix], vectors: Integers) -> None:
+    def _check_receipts(
+        self, index: int, receipts: ReceiptRecord, matrices: Sequence[Matrix], vectors: Integers
+    ) -> None:
         span = receipts.span
         if not {part.matrix for part in span.parts} <= {matrix.name for matrix in matrices}:
             raise Finding("its matrices do not share an input", index)

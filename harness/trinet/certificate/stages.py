@@ -16,13 +16,12 @@ from trinet.compiler.contract.evidence import Evidence
 from trinet.compiler.contract.terms import Contract
 from trinet.compiler.contract.yaml_file import read_contract
 from trinet.compiler.corpus.pieces import Corpus, Piece, cutter_for, deal, read_domain
-from trinet.compiler.design import Designer
+from trinet.compiler.design import Designer, prepare
 from trinet.compiler.evaluate.controls import run_controls
 from trinet.compiler.evaluate.evaluator import Evaluator, open_workers
 from trinet.compiler.evaluate.metrics import ANSWERS
 from trinet.compiler.evaluate.readings import Reading
 from trinet.compiler.evaluate.verification import verify
-from trinet.compiler.preparation import prepare
 from trinet.compiler.progress import Progress, silently
 from trinet.compiler.reference.float_pass import Reference
 from trinet.compiler.reference.source import open_source

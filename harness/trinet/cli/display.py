@@ -1,4 +1,4 @@
-"""Messages and signs of progress, on standard error, where trouble must not change how a command ends."""
+"""Results, messages and progress. Trouble with standard error must not change how a command ends."""
 
 import sys
 import time
@@ -11,6 +11,10 @@ from trinet.core.text import printable
 def tell(*lines: str) -> None:
     with suppress(OSError):
         print(*map(printable, lines), sep="\n", file=sys.stderr)
+
+
+def say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")
 
 
 def warn(message: str) -> None:

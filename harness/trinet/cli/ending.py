@@ -13,7 +13,7 @@ class Ending:
     def reset(self) -> None:
         self._status = 0
         self.task: Task | None = None
-        """The one in hand, which knows of a failed check before the command does."""
+        """The running task, which knows of a failed check before the command does."""
 
     def settle(self, status: int) -> int:
         """Call this before the verdict is shown."""

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from dataclasses import fields
 
 from trinet.cli.display import warn
 from trinet.core.errors import InputError
@@ -84,15 +85,5 @@ def named_port(args: argparse.Namespace) -> str:
 def connection_from(args: argparse.Namespace, protocol: str | None = None) -> Connection:
     if args.baud and (warning := baud_warning(args.baud)):
         warn(warning)
-    return Connection(
-        args.port,
-        args.keys,
-        args.setkey,
-        protocol,
-        args.baud,
-        args.window,
-        args.rtscts,
-        args.timeout,
-        args.retries,
-        args.power,
-    )
+    stated = {field.name: getattr(args, field.name) for field in fields(Connection) if field.name != "protocol"}
+    return Connection(**stated, protocol=protocol)

@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from trinet.cli.display import warn
@@ -13,6 +14,7 @@ from trinet.cli.options import add_connection_options, add_json_option, connecti
 from trinet.core.errors import EXIT_STATUS
 from trinet.core.task import Task
 from trinet.engine.base import Engine
+from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
 from trinet.inference.text_work import TextWork
 from trinet.model.types import model_in_words
@@ -39,7 +41,8 @@ def host_matmul(args: argparse.Namespace) -> Matmul:
 
 def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object], task: Task) -> Outcome:
     ENDING.task = task
-    return carry_out(work, connection_from(args, args.protocol), task, MATMULS.get(args.matmul, FLOAT32))
+    cpu = partial(CpuEngine, MATMULS.get(args.matmul, FLOAT32))
+    return carry_out(work, connection_from(args, args.protocol), task, cpu)
 
 
 def conclude(
@@ -64,7 +67,7 @@ def conclude(
         verdict, name = outcome.verdict.upper(), model_in_words(model.name, model.rounded_to)
         lines = [
             f"logits    sha256 {work.logits_sha256}",
-            f"checks    {tally.receipts:,} receipts, {probes:,} conformance probes, {tally.retries:,} retries",
+            f"checks    {tally.receipts:,} receipts with {probes:,} conformance probes, {tally.retries:,} retries",
             f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
             *([f"energy    {outcome.energy.describe('token', tokens)}"] if outcome.energy else []),
             *log_line(figures.get("log")),

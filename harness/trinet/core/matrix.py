@@ -14,7 +14,7 @@ from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, largest, to_di
 
 MOST_PLANES = 7
 
-Identity = tuple["weakref.ref[Matrix]", int, int]
+RowsKey = tuple["weakref.ref[Matrix]", int, int]
 """Names some rows of a matrix without keeping it alive: the whole matrix, the first row and the count."""
 
 
@@ -53,7 +53,7 @@ class Matrix:
         return int(self.weights.shape[1])
 
     @property
-    def identity(self) -> Identity:
+    def identity(self) -> RowsKey:
         return weakref.ref(self._whole), self.first_row, self.rows
 
     @property

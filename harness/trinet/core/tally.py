@@ -37,11 +37,6 @@ class Tally:
         total._trim_failures()
         return total
 
-    @property
-    def failed(self) -> bool:
-        """Whether any check has failed."""
-        return any(reason != HOLE for reason in list(self.rejected))
-
     def accept(self, count: int, is_work: bool) -> None:
         if is_work:
             self.receipts += count

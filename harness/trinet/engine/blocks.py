@@ -120,15 +120,8 @@ class RowBlocks(V2Group):
     def receipts(self, answers: Answers, count: int) -> BlockReceipts:
         first, rows = self.sent[0].header, sum(request.header.rows for request in self.sent[:count])
         place = self._work.operands, self._vector, self._stack_row, rows, self._size
-        return BlockReceipts(
-            *place,
-            self.epoch,
-            first.nonce,
-            first.address,
-            self._stamps,
-            answers.tag[:count].tobytes(),
-            self._write_words,
-        )
+        tags = answers.tag[:count].tobytes()
+        return BlockReceipts(*place, self.epoch, first.nonce, first.address, self._stamps, tags, self._write_words)
 
     def _name(self, row: int) -> str:
         return row_name(self._work.stack, self._stack_row + row)

@@ -122,7 +122,7 @@ class ChunkEngine(NodeEngine):
         skipped = work.jobs - work.settled
         return [ChunkReceipts(work.operands, CHUNK_OPS[self.protocol], work.settled, b"", b"", skipped)] * (skipped > 0)
 
-    def _probe(self) -> RequestGroup:
+    def _idle_request(self) -> RequestGroup:
         return Probes(self.session.nonces, 1)
 
 

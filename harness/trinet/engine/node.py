@@ -36,7 +36,7 @@ class NodeEngine(NodeBackedEngine):
         """The groups for every job from `work.settled` on. Nothing sent before a break may be relied on."""
 
     @abstractmethod
-    def _probe(self) -> RequestGroup:
+    def _idle_request(self) -> RequestGroup:
         """One request that does no work."""
 
     @abstractmethod
@@ -85,7 +85,7 @@ class NodeEngine(NodeBackedEngine):
                 raise
         if not all(rows.all() for rows in work.complete()):
             raise CheckError("a result lacks one of its receipts")
-        return Product(work.products(), receipts + self._closing_receipts(work) * task.keeps_receipts)
+        return Product(work.products(), receipts + self._closing_receipts(work) if task.keeps_receipts else ())
 
     def raise_if_failed(self) -> None:
         """A node that has failed a check once is not used again, by any task."""
@@ -97,7 +97,7 @@ class NodeEngine(NodeBackedEngine):
     ) -> Iterator[Work]:
         """Send the works back to back, yielding the one that has moved on after each group.
 
-        The closing probe's answer would be displaced by any answer too many.
+        An extra answer at the end would land in the closing probe's place, and fail its nonce.
         """
         waiting, open_works = iter(works), deque[Work]()
 
@@ -111,7 +111,7 @@ class NodeEngine(NodeBackedEngine):
                 open_works.append(work)
                 yield from self._plan(work)
             if closing_probe:
-                yield self._probe()
+                yield self._idle_request()
 
         self.session.serve(task)
         for judgement in self.session.exchange(plan):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.core.matrix import Identity
+from trinet.core.matrix import RowsKey
 from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, cut, largest, pack_fives
 from trinet.engine.freivalds import Freivalds
 from trinet.engine.work import Stack, stacked_trits
@@ -25,7 +25,7 @@ class PageSpan(NamedTuple):
         return tuple(matrix.identity for matrix in self.stack), self.start, self.stop
 
 
-PageKey = tuple[tuple[Identity, ...], int, int]
+PageKey = tuple[tuple[RowsKey, ...], int, int]
 """It keeps no matrix alive, so that a page can go once its matrix has."""
 
 # Drawing the secrets costs about four recomputations, and a small matrix is recomputed as fast as it is checked.

@@ -13,7 +13,7 @@ from trinet.engine.node import NodeEngine
 from trinet.engine.pages import Memory, Page, PageSpan, row_words, vector_writes
 from trinet.engine.work import Stack, Work, height
 from trinet.session.conditions import Judgement
-from trinet.session.groups import RequestGroup
+from trinet.session.groups import BARRIER, RequestGroup
 from trinet.session.session import Session
 from trinet.session.v2_groups import Requester, V2Group
 from trinet.wire import v2
@@ -99,40 +99,32 @@ class ResidentEngine(NodeEngine):
                 for vector in range(first_vector, len(work.vectors)):
                     stamps = self._requester.stamps
                     yield _send_vector(self._requester, work.digits[vector])
-                    yield RowBlocks(
-                        self._requester,
-                        work,
-                        vector,
-                        page,
-                        span.start,
-                        block * self._block_rows,
-                        self._block_rows,
-                        stamps,
-                    )
+                    rows = block * self._block_rows, self._block_rows
+                    yield RowBlocks(self._requester, work, vector, page, span.start, *rows, stamps)
                     block = 0
             skipped = max(0, skipped - jobs)
 
     def _load(self, requester: Requester, span: PageSpan) -> Generator[RequestGroup | None, None, Page]:
         load_words = requester.max_data // v2.WORD_BYTES
-        # Whole LOADs, so that a span whose digest is right excuses no part of its neighbour.
+        # A right digest spares the LOADs that start within it, so each must also end within it.
         digest_words = DIGEST_WORDS // load_words * load_words
         page = self._memory.pages.get(span.key)
         if page is None:
             self._memory.release_unused()
             if not self._memory.has_room(span):
                 # A retry may need the old page until all of its answers are in.
-                yield None
+                yield BARRIER
             page = self._memory.place(span, load_words, digest_words)
         if page.unchecked:
             yield DigestCheck(requester, page, digest_words)
-            yield None
+            yield BARRIER
         if not page.loading:
             page.loading, offsets = True, sorted(page.unloaded)
             for first in range(0, len(offsets), LOADS_A_GROUP):
                 yield Loads(requester, page, offsets[first : first + LOADS_A_GROUP], load_words)
         return page
 
-    def _probe(self) -> RequestGroup:
+    def _idle_request(self) -> RequestGroup:
         assert self._requester
         return V2Group(self._requester.epoch, [self._requester.request(Op.VECTOR)])
 

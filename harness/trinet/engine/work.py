@@ -80,9 +80,9 @@ class Work:
         self.sums = np.zeros((len(self.vectors), height(self.stack)), np.int64)
         self.counted = np.zeros(self.sums.shape, np.int32)
         """Accepted jobs behind each sum."""
-        self.jobs_a_row: int | Integers = 0
-        """The jobs that each sum needs."""
-        self.jobs = self.settled = 0
+        self.jobs_a_row: int | Integers = -1
+        """The jobs that each sum needs. Until an engine says, none is complete."""
+        self.jobs, self.settled = -1, 0
         """Jobs that are skipped are counted here too."""
         self.node_id = 0
 

@@ -139,13 +139,13 @@ class Log(Task):
         self._writer.append(record)
 
     def on_receipts(self, receipts: Receipts) -> None:
-        span = self._span(receipts.operands)
+        fields = {name: value for name, value in receipts._asdict().items() if value is not None}
+        span = self._span(fields.pop("operands"))
         if isinstance(receipts, ChunkReceipts):
-            kind: Any = records.Chunks if receipts.jobs is None else records.Sparse
-            self._note(kind(span, *(field for field in receipts[1:] if field is not None)))
+            self._note((records.Chunks if receipts.jobs is None else records.Sparse)(span, **fields))
         else:
-            epoch, nonce = (value.to_bytes(8, "little") for value in (receipts.epoch, receipts.first_nonce))
-            self._note(records.Blocks(span, *receipts[1:5], epoch, nonce, *receipts[7:]))
+            fields |= {name: fields[name].to_bytes(8, "little") for name in ("epoch", "first_nonce")}
+            self._note(records.Blocks(span, **fields))
 
     def on_results(self, operands: Operands, results: Integers) -> None:
         self._note(records.Results(self._span(operands), narrowed(results).tobytes()))
@@ -159,9 +159,8 @@ class RunLog(Log):
     def __init__(self, path: FilePath, plan: Plan, model: Model, key: SigningKey | None = None) -> None:
         chosen = plan.select(model)
         kinds, layers = (list(dict.fromkeys(getattr(matrix, name) for matrix in chosen)) for name in ("kind", "layer"))
-        work = records.Run(kinds, layers, plan.act, plan.vectors, str(plan.seed), list(plan.tokens))
-        header = header_for(model, plan.challenge or new_challenge(), work, throwaway=key is None)
-        super().__init__(path, key, header)
+        stated = records.Run(kinds, layers, plan.act, plan.vectors, str(plan.seed), list(plan.tokens))
+        super().__init__(path, key, header_for(model, plan.challenge or new_challenge(), stated, throwaway=key is None))
 
 
 class GenerationLog(Log):
@@ -169,7 +168,7 @@ class GenerationLog(Log):
 
     def __init__(self, path: FilePath, generation: Generation, key: SigningKey | None = None) -> None:
         model, sampler = generation.model, generation.sampler
-        work = records.Generate(
+        plan = records.Generate(
             generation.prompt,
             generation.max_tokens,
             sampler.temperature,
@@ -179,9 +178,9 @@ class GenerationLog(Log):
             model.tokenizer.sha256,
             generation.chat_template_sha256,
         )
-        header = header_for(model, generation.challenge, work, throwaway=key is None)
-        super().__init__(path, key, header)
-        self._generation, self._results, generation.task = generation, list[Integers](), self
+        self._generation, self._results = generation, list[Integers]()
+        super().__init__(path, key, header_for(model, generation.challenge, plan, throwaway=key is None))
+        generation.task = self
 
     def on_product(self, matrices: Sequence[Matrix], product: Product) -> None:
         self._results += map(narrowed, product.results)

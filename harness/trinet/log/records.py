@@ -174,8 +174,8 @@ class Resume(Fields, tag="resume", frozen=True):
     started: Label
 
 
-Receipts = Chunks | Sparse | Blocks
-Record = LogHeader | Node | Receipts | Results | Position | Escalate | Trouble | End | Resume
+ReceiptRecord = Chunks | Sparse | Blocks
+Record = LogHeader | Node | ReceiptRecord | Results | Position | Escalate | Trouble | End | Resume
 
 
 class Entry(Fields, frozen=True):

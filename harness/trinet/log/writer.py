@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Condition, Thread
 
-from trinet.core.errors import InputError
+from trinet.core.errors import InputError, why_stopped
 from trinet.log.checkpoint import Checkpoint, origin_of
 from trinet.log.container import CHECKPOINT, ENTRY, FAILED, MAGIC, MAX_FRAME, frame_head
 from trinet.log.merkle import Tree
@@ -136,9 +136,9 @@ class LogWriter:
                     if entries:
                         self._seal(entries)
                 os.fsync(self._file.fileno())
-        except OSError as error:
+        except Exception as error:
             with self._changed:
-                self._error = error
+                self._error = error if isinstance(error, OSError) else OSError(errno.EIO, why_stopped(error))
                 self._changed.notify_all()
 
     def _seal(self, entries: list[bytes]) -> None:

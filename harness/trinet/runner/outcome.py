@@ -1,24 +1,19 @@
 """Gives a task its engine, and records how the task ended."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from trinet.core.errors import CheckError, InputError, LinkError, why_stopped
 from trinet.core.tally import Tally
 from trinet.core.task import Energy, Ruling, Task, node_name
 from trinet.engine.base import Engine
 from trinet.engine.cpu import CpuEngine
-from trinet.engine.matmul import FLOAT32, Matmul
-from trinet.engine.workload import NodeBackedEngine
 from trinet.runner.connection import CPU, Connection, engine_for, open_sessions
 from trinet.runner.power import metered
 from trinet.session.session import Session
-
-AnEngine = TypeVar("AnEngine", bound=Engine)
 
 
 @dataclass(frozen=True)
@@ -61,42 +56,26 @@ class Outcome:
 
 
 def carry_out(
-    work: Callable[[Engine], object], connection: Connection, task: Task, matmul: Matmul = FLOAT32
-) -> Outcome:
-    """Run `work` on the connection's nodes, or with `matmul` if its port is `cpu`. Bad input raises `InputError`."""
-    if connection.ports() != [CPU]:
-        return on_nodes(work, connection, task)
-    if connection.keys is not None or connection.setkey or connection.baud or connection.protocol:
-        raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
-    cpu = CpuEngine(matmul)
-    return _observe(work, nullcontext([]), lambda _: cpu, connection.power, task, lambda: True)
-
-
-def on_nodes(
-    work: Callable[[NodeBackedEngine], object],
+    use: Callable[[Any], object],
     connection: Connection,
     task: Task,
+    cpu: Callable[[], Engine] | None = CpuEngine,
     is_whole: Callable[[], bool] = lambda: True,
 ) -> Outcome:
-    start = partial(engine_for, protocol=connection.protocol, task=task)
-    return _observe(work, open_sessions(connection), start, connection.power, task, is_whole)
-
-
-def _observe(
-    work: Callable[[AnEngine], object],
-    opening: AbstractContextManager[list[Session]],
-    start: Callable[[Sequence[Session]], AnEngine],
-    supply: str | None,
-    task: Task,
-    is_whole: Callable[[], bool],
-) -> Outcome:
+    """Call `use` with an engine on the connection's nodes, or `cpu`'s on that port. Bad input raises `InputError`."""
+    cpu = cpu if connection.ports() == [CPU] else None
+    if cpu and (connection.keys is not None or connection.setkey or connection.baud or connection.protocol):
+        raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
     engine, ending, energy, sessions = None, None, None, list[Session]()
     started = ended = 0.0
     try:
-        with opening as sessions, metered(supply) as energy:
+        with (
+            nullcontext(sessions) if cpu else open_sessions(connection) as sessions,
+            metered(connection.power) as energy,
+        ):
             started = time.perf_counter()
             try:
-                work(engine := start(sessions))
+                use(engine := cpu() if cpu else engine_for(sessions, connection.protocol, task))
             finally:
                 ended = time.perf_counter()
     except (Exception, KeyboardInterrupt) as error:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from trinet.core.tally import Tally
 from trinet.link.base import Link, LinkLostError
-from trinet.session.groups import RequestGroup
+from trinet.session.groups import BARRIER, RequestGroup
 from trinet.session.window import Window
 
 DEFAULT_TIMEOUT = 3.0
@@ -29,15 +29,12 @@ class Channel:
         return data
 
     def exchange(self, window: Window, plan: Iterable[RequestGroup | None]) -> Iterator[RequestGroup]:
-        """Yield each group once the window holds its answers, or once no more will come.
-
-        `None` in the plan waits until all earlier groups have been handled.
-        """
+        """Yield each group once the window holds its answers, or once no more will come."""
         self._next_look, self._misplaced = self.link.now() + self.timeout, 0
         for group in plan:
-            if group is not None:
+            if group is not BARRIER:
                 window.add(group)
-            yield from self._run(window, to_the_end=group is None)
+            yield from self._run(window, to_the_end=group is BARRIER)
         yield from self._run(window, to_the_end=True)
 
     def drain(self, window: Window) -> None:
@@ -66,7 +63,7 @@ class Channel:
         except LinkLostError as error:
             window.lost, data = error, b""
         window.received += data
-        # Bytes that keep coming and answer nothing must not put off the timeout. One look may find mere damage.
+        # Endless noise must not put off the timeout: give up once the nonce is misplaced at two timeouts in a row.
         if (now := self.link.now()) >= self._next_look:
             self._next_look, self._misplaced = now + self.timeout, (self._misplaced + 1) * window.latest_is_misplaced()
         window.ended = not data or self._misplaced > 1

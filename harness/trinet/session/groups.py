@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from trinet.core.receipts import Receipts
 from trinet.wire.common import Answers, Status
 
+BARRIER = None
+"""In a plan of groups: wait until all the earlier ones have been settled."""
+
 
 class RequestGroup(ABC):
     requests: bytes

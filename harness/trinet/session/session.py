@@ -78,8 +78,8 @@ class Session:
                 self._retry(broken)
         except (Exception, KeyboardInterrupt):
             # Whatever ended the work, a wrong answer that had already come is not lost with it.
-            if not self.peer.failure:
-                self.state.caught_lying(self.link.leftovers())
+            if not self.state.task.tally_of(self.peer).rejected["result"]:
+                self.state.reject_late_lies(self.link.leftovers())
             raise
 
     def _until_a_break(
@@ -108,11 +108,11 @@ class Session:
         started = self.link.now()
         known, late = identity.signer is not None, state.unfinished.received if state.unfinished else None
         question, raw = greet(channel, self.nonces, Op.INFO if policy.ask_version else Op.MAC32, known, late)
-        if state.caught_lying(self.link.leftovers()):
+        if state.reject_late_lies(self.link.leftovers()):
             raise CheckError("the node signed a wrong answer, which came late, behind a break")
         state.unfinished = None
         if policy.timeout is None and not known:
-            # A greeting that took longer than a timeout was waiting for the flush, and not for a slow node.
+            # Whole timeouts in a greeting were spent flushing the line, so only the remainder shows the node's speed.
             channel.timeout = max(DEFAULT_TIMEOUT, SLOW_NODE_FACTOR * ((self.link.now() - started) % channel.timeout))
         if not identity.prove(question, raw):
             if not (policy.setkey and may_set_key and (not known or state.retries.spend_on_reset())):

@@ -32,7 +32,7 @@ class SessionState:
         settled, broken = len(group), None
         follows_greeting, self.just_greeted = self.just_greeted, False
         if follows_greeting and group.signs_state and flaws[0] == Flaw.TAG.value:
-            # Only until the node admits our first nonce can another host's writes go unnoticed.
+            # Another host may have written between our greeting and our first request, so the node is not blamed.
             settled, broken = 0, Break(Failure(HOLE, group.where(0), STATE_CHANGED))
         elif judgement.any_damaged and not self._goes_on_past_damage(window, judgement):
             settled = int(judgement.damaged.argmax())
@@ -49,8 +49,8 @@ class SessionState:
             self.retries.earn_back(with_results=group.is_work)
         return broken
 
-    def caught_lying(self, leftovers: bytes) -> bool:
-        """Look through what came behind the last break, however late. A signed wrong answer is never retried."""
+    def reject_late_lies(self, leftovers: bytes) -> bool:
+        """Look behind the last break, however late. A signed wrong answer to an open request is never retried."""
         if not (self.unfinished and self.identity.signer):
             return False
         failures = list(signed_wrong_after(self.unfinished, leftovers, self.identity.signer))
@@ -61,7 +61,7 @@ class SessionState:
 
     def retry(self, broken: Break, leftovers: bytes, now: float, timeout: float) -> None:
         """Spend a retry on this break, or raise its error."""
-        if self.caught_lying(leftovers) or broken.final or not self.retries.spend(broken, now, timeout):
+        if self.reject_late_lies(leftovers) or broken.final or not self.retries.spend(broken, now, timeout):
             self.give_up(broken.failure)
         self.task.tally_of(self.peer).retries += 1
         self.task.on_trouble(self.peer.node_id, broken.failure, "retried")

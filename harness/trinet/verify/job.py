@@ -10,7 +10,7 @@ from trinet.engine.workload import Assignment, NodeBackedEngine
 from trinet.model.load import read_model
 from trinet.model.types import Model
 from trinet.runner.connection import Connection
-from trinet.runner.outcome import Outcome, on_nodes
+from trinet.runner.outcome import Outcome, carry_out
 from trinet.verify.plan import Plan
 from trinet.verify.rows import MatrixResult, RowCheck
 
@@ -82,7 +82,7 @@ def run(
             if unfinished:
                 rows.add(unfinished)
 
-    outcome = on_nodes(check, connection, task, lambda: bool(engine and rows.is_whole(engine.jobs, resumed)))
+    outcome = carry_out(check, connection, task, None, lambda: bool(engine and rows.is_whole(engine.jobs, resumed)))
     if resumed:
         outcome = replace(outcome, answerer=f"{outcome.answerer} and whatever the resumed log names")
     return Report(

@@ -10,7 +10,7 @@ from trinet.certificate.document import Certificate, read_certificate, rederived
 from trinet.certificate.drift import measure_drift
 from trinet.certificate.status import Assessment, CertificateStatus
 from trinet.certificate.trust import TrustStore
-from trinet.cli.display import Stages, warn
+from trinet.cli.display import Stages, say, warn
 from trinet.cli.ending import ENDING
 from trinet.cli.model_options import precision_line
 from trinet.cli.options import add_json_option
@@ -62,7 +62,7 @@ def show_assessment(folder: Path, assessment: Assessment, as_json: bool) -> int:
         body = certificate and to_data(certificate)
         print(json.dumps(assessment._asdict() | {"id": identity, "certificate": body}))
     else:
-        _say(*(_summary(certificate) if certificate else []), str(assessment))
+        say(*(_summary(certificate) if certificate else []), str(assessment))
     return status
 
 
@@ -76,24 +76,18 @@ def _check(args: argparse.Namespace) -> int:
 
 def _revoke(args: argparse.Namespace) -> int:
     path = record_notice(args.folder, "revoked", args.reason)
-    _say(f"REVOKED, by {path}. Others need a copy of that file.")
+    say(f"REVOKED, by {path}. Others need a copy of that file.")
     return 0
 
 
 def _trust(args: argparse.Namespace) -> int:
-    _say(f"trusted, until you delete {TrustStore().trust(PublicKey.read(args.key))}")
+    say(f"trusted, until you delete {TrustStore().trust(PublicKey.read(args.key))}")
     return 0
 
 
 def _drift(args: argparse.Namespace) -> int:
-    found, results, reasons = measure_drift(
-        args.folder,
-        args.files,
-        slice_name=args.slice,
-        document=args.document,
-        reference=args.reference,
-        progress=Stages(),
-    )
+    options = {"slice_name": args.slice, "document": args.document, "reference": args.reference}
+    found, results, reasons = measure_drift(args.folder, args.files, **options, progress=Stages())
     status = ENDING.settle(CheckError.exit_status if reasons else 0)
     if reasons and args.record:
         try:
@@ -110,12 +104,8 @@ def _drift(args: argparse.Namespace) -> int:
             f"text      {found.strange} of {found.documents} documents are strange, a chance of {found.chance:.2g}"
         )
         verdict = f"DRIFT: {'; '.join(reasons)}" if reasons else "NO DRIFT FOUND"
-        _say(*map(_clause, results), strange, *precision_line(assessment), verdict)
+        say(*map(_clause, results), strange, *precision_line(assessment), verdict)
     return status
-
-
-def _say(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n")
 
 
 def _clause(result: Result) -> str:

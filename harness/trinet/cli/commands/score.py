@@ -3,12 +3,11 @@
 import argparse
 from pathlib import Path
 
-from trinet.cli.display import progress_bar
+from trinet.cli.display import progress_bar, say
 from trinet.cli.model_options import assessment_of, model_from
 from trinet.cli.options import whole_number
 from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
 from trinet.core.files import read_text
-from trinet.core.text import printable
 from trinet.inference.scoring import DEFAULT_CONTEXT, LONGEST_TEXT, Score, Scoring
 
 
@@ -32,8 +31,4 @@ def main(args: argparse.Namespace) -> int:
             f"{score.bits_per_byte:.4f} bits per byte, perplexity {score.perplexity:.3f}, {scoring.scored:,} tokens"
         )
     assessment = assessment_of(scoring.model, min(scoring.context, len(scoring.tokens)), chat=False)
-    return conclude(scoring, outcome, scoring.scored, result, _show, args.json, certificate=assessment, **figures)
-
-
-def _show(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n")
+    return conclude(scoring, outcome, scoring.scored, result, say, args.json, certificate=assessment, **figures)
