@@ -48,7 +48,14 @@ class Attention:
         self._inverse_root = math.isqrt((1 << 2 * CONTRACT.attention_factor_bits) // shape.head_size)
 
     def attend(
-        self, queries: Int64s, keys: Int64s, values: Int64s, angles: Angles, cache: LayerCache, first: int
+        self,
+        queries: Int64s,
+        keys: Int64s,
+        values: Int64s,
+        angles: Angles,
+        cache: LayerCache,
+        first: int,
+        window: int | None = None,
     ) -> Int64s:
         """Cache the positions from `first` on, and give what each draws from itself and those before it."""
         heads, kv_heads, head_size = self._shape.heads, self._shape.kv_heads, self._shape.head_size
@@ -72,13 +79,20 @@ class Attention:
                 cached,
                 cache.steps,
                 first + start,
+                window,
             )
             for start in range(0, count, size)
         ]
         return np.concatenate(blocks, axis=1).swapaxes(0, 1).reshape(count, -1)
 
     def _mix(
-        self, queries: NDArray[np.int16], factors: Int64s, cached: Operand, steps: Int64s, position: int
+        self,
+        queries: NDArray[np.int16],
+        factors: Int64s,
+        cached: Operand,
+        steps: Int64s,
+        position: int,
+        window: int | None,
     ) -> Int64s:
         kv_heads, count, group, head_size = queries.shape
         seen = position + count
@@ -90,6 +104,10 @@ class Attention:
         if count > 1:
             later = np.arange(count) > np.arange(count).repeat(group)[:, None]
             np.copyto(scores[..., position:], MASKED, where=later)
+        if window:
+            np.copyto(
+                scores, MASKED, where=np.arange(seen) <= np.arange(position, seen).repeat(group)[:, None] - window
+            )
         gaps = np.subtract(scores.max(axis=-1, keepdims=True), scores, out=scores)
         weights = decay(gaps, factors.reshape(kv_heads, -1, 1), CONTRACT.fraction_bits + CONTRACT.attention_factor_bits)
         totals = weights.sum(axis=-1, keepdims=True)

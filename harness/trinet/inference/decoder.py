@@ -17,7 +17,7 @@ from trinet.inference.attention import Attention, rope_angles
 from trinet.inference.cache import Cache
 from trinet.inference.fixed_point import Int64s, require_bits, rescale
 from trinet.inference.layers import dequantise, gated, normalise, quantise
-from trinet.model.architectures.block import ATTENTION, FEED_FORWARD, Sublayer
+from trinet.model.architectures.block import ATTENTION, FEED_FORWARD, HEAD_NORMS, Sublayer
 from trinet.model.network import Layer, Network
 
 Logits = NDArray[np.int32]
@@ -65,7 +65,13 @@ class Decoder:
         def attend(index: int, queries: Int64s, keys: Int64s, values: Int64s) -> Int64s:
             mixed = [
                 self._attention.attend(
-                    queries[rows], keys[rows], values[rows], angles, cache.layers[index], cache.length
+                    queries[rows],
+                    keys[rows],
+                    values[rows],
+                    angles,
+                    cache.layers[index],
+                    cache.length,
+                    network.layers[index].window,
                 )
                 for cache, rows, angles in parts
             ]
@@ -115,5 +121,9 @@ class Decoder:
                 quantiser.rotation,
             )
             products = self._engine.multiply([linear.matrix for linear in linears], inputs.codes)
-            outputs += [dequantise(sums, inputs, linear.scales) for sums, linear in zip(products, linears, strict=True)]
+            for sums, linear in zip(products, linears, strict=True):
+                output = dequantise(sums, inputs, linear.scales) + (0 if linear.bias is None else linear.bias)
+                if norm := layer.norms.get(HEAD_NORMS.get(linear.matrix.kind, "")):
+                    output = normalise(output.reshape(-1, self.network.shape.head_size), norm).reshape(output.shape)
+                outputs.append(output)
         return outputs

@@ -45,7 +45,8 @@ def _network(network: Network) -> Encoded:
 
 def _layer(layer: Layer) -> Encoded:
     linears = {kind: _linear(linear) for kind, linear in layer.linears.items()}
-    return {"linears": linears, **{role: _norm(norm) for role, norm in layer.norms.items()}}
+    window = {"window": layer.window} if layer.window else {}
+    return {"linears": linears, **window, **{role: _norm(norm) for role, norm in layer.norms.items()}}
 
 
 def _linear(linear: Linear) -> Encoded:
@@ -53,6 +54,7 @@ def _linear(linear: Linear) -> Encoded:
     return {
         "matrix": {"planes": planes, "weights": _array(linear.matrix.weights, "int8" if planes <= 5 else "int16")},
         "scales": _scales(linear.scales),
+        **({} if linear.bias is None else {"bias": _array(linear.bias, "int64")}),
         "feed": {
             "limit": rounding.limit,
             "rotation": rounding.rotation,

@@ -116,6 +116,8 @@ class Linear:
     matrix: Matrix
     scales: Scales
     quantiser: InputQuantiser
+    bias: NDArray[np.int64] | None = None
+    """An activation that is added to each row's output."""
 
     def __post_init__(self) -> None:
         matrix = self.matrix
@@ -131,6 +133,8 @@ class Linear:
         if matrix.columns % self.quantiser.rotation:
             raise ValueError(f"blocks of {self.quantiser.rotation} do not divide the columns of {matrix.name}")
         self.scales.require_bits(row_scale_bits(matrix.columns, limit, self.quantiser.limit))
+        if self.bias is not None and np.abs(self.bias).max() >> CONTRACT.value_bits:
+            raise InputError(f"a bias of {matrix.name} is beyond 2^{CONTRACT.value_bits - CONTRACT.fraction_bits}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +151,10 @@ class TokenRows:
 @dataclass(frozen=True, eq=False)
 class Layer:
     norms: dict[str, Norm]
+    """By role: one for each sublayer, and in some architectures both of `HEAD_NORMS`."""
     linears: dict[str, Linear]
+    window: int | None = None
+    """The most positions that a query sees, its own among them."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,6 +35,8 @@ NORMS = {
     "attention_norm": TensorName("input_layernorm", "attn_norm"),
     "feed_forward_norm": TensorName("post_attention_layernorm", "ffn_norm"),
 }
+HEAD_NORMS = {"wq": "query_norm", "wk": "key_norm"}
+"""Roles of the norms that some architectures apply to each head of these outputs, before RoPE."""
 PROJECTIONS = {
     "wq": Projection("query_width", "width", TensorName("self_attn.q_proj", "attn_q")),
     "wk": Projection("key_width", "width", TensorName("self_attn.k_proj", "attn_k")),
