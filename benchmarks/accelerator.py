@@ -22,9 +22,9 @@ def on_card(dtype, tf32):
 def hashes(model, matmul):
     """The card does the block matrices, attention and the head."""
     text, engine = bundled_path().with_name("sample.txt").read_text(), trinet.CpuEngine(matmul)
-    generation = trinet.Generation(model, "def fib(n):", 64, temperature=0.8, seed=1, matmul=matmul)
+    generation = trinet.Generation(model, "def fib(n):", 64, temperature=0.8, seed=1)
     list(generation.stream(engine))
-    (scoring := trinet.Scoring(model, text, matmul=matmul)).run(engine)
+    (scoring := trinet.Scoring(model, text)).run(engine)
     return scoring.logits_sha256[:16], generation.logits_sha256[:16]
 
 

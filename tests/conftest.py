@@ -1,5 +1,7 @@
+import os
 import signal
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -9,6 +11,8 @@ from trinet import load_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# Kept between runs, since the kernels take a while to compile.
+os.environ["TRINET_CACHE"] = str(Path(__file__).parents[1] / "build/cache")
 # A shell starts a background job with Ctrl-C ignored, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -21,6 +25,11 @@ def bundled():
 @pytest.fixture(autouse=True)
 def no_port_from_the_environment(monkeypatch):
     monkeypatch.delenv("TRINET_PORT", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def freivalds_in_short_runs_too(monkeypatch):
+    monkeypatch.setattr("trinet.engine.pages.FREIVALDS_MIN_USES", 4)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,10 +9,11 @@ import numpy as np
 import tokenizers
 from safetensors.numpy import save_file
 
+from trinet.core.matrix import Matrix
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
 from trinet.model.architectures.block import PROJECTIONS
-from trinet.model.network import Shape
+from trinet.model.network import InputQuantiser, Layer, Linear, Network, Norm, Scales, Shape, TokenRows
 
 SHAPE = Shape(layers=2, heads=4, kv_heads=2, width=256, feed_forward=512, head_size=64, vocabulary=320)
 TEXT = "def mean(values):\n    return sum(values) / len(values)  # it's 12345, naïve 日本語\n\n"
@@ -181,3 +182,34 @@ def add_sentence_pieces(writer):
     writer.add_token_scores([0.0] * 259 + [-float(rank) for rank in np.random.default_rng(0).permutation(len(words))])
     kinds = gguf.TokenType
     writer.add_token_types([kinds.CONTROL] * 3 + [kinds.BYTE] * 256 + [kinds.NORMAL] * len(words))
+
+
+def network_of(data):
+    """From the form of docs/vectors.json."""
+
+    def scales(part):
+        return Scales(np.array(part["multipliers"], np.int64), part["exponent"])
+
+    def norm(part):
+        return part and Norm(scales(part["weights"]), part["epsilon"])
+
+    def rows(part):
+        return TokenRows(np.array(part["codes"], np.int16), scales(part["scales"]))
+
+    def linear(index, kind, part):
+        matrix = Matrix.of_codes(index, kind, np.array(part["matrix"]["weights"]), part["matrix"]["planes"])
+        quantiser = InputQuantiser(**part["feed"] | {"norm": norm(part["feed"]["norm"])})
+        return Linear(matrix, scales(part["scales"]), quantiser, np.array(part["bias"]) if "bias" in part else None)
+
+    layers = [
+        Layer(
+            {role: norm(part) for role, part in layer.items() if role.endswith("norm")},
+            {kind: linear(index, kind, part) for kind, part in layer["linears"].items()},
+            layer.get("window"),
+        )
+        for index, layer in enumerate(data["layers"])
+    ]
+    shape, frequencies = Shape(**data["shape"]), np.array(data["frequencies"])
+    return Network(
+        shape, data["gate"], frequencies, rows(data["embedding"]), layers, norm(data["final_norm"]), rows(data["head"])
+    )

@@ -134,12 +134,12 @@ def test_a_substituted_model(honest, caught, verdict, tiny, tmp_path):
 def test_a_substituted_table(honest, caught, tiny, tmp_path, monkeypatch):
     caught(edited(honest["cpu"], 0, tables_sha256="0" * 64), "tables")
     caught(edited(honest["cpu"], 0, contract_sha256="0" * 64), "contract")
-    from trinet.inference import layers
+    from trinet.inference import program
 
-    cheap = replace_field(layers.tables(), sigmoid=layers.tables().sigmoid >> 14 << 14)
+    cheap = replace_field(program.tables(), sigmoid=program.tables().sigmoid >> 14 << 14)
     with monkeypatch.context() as patch:
-        patch.setattr(layers, "tables", lambda: cheap)
-        log_text(tmp_path / "cheap", tiny, port="cpu")
+        patch.setattr(program, "tables", lambda: cheap)
+        log_text(tmp_path / "cheap", replace_field(tiny, network=replace_field(tiny.network)), port="cpu")
     assert caught(read(tmp_path / "cheap"), "is right").matrix == "0.down"
 
 

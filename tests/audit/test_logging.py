@@ -25,6 +25,7 @@ from trinet import (
 )
 from trinet.audit import text_replay
 from trinet.audit.auditor import Auditor
+from trinet.core.matrix import Matrix
 from trinet.core.task import Peer
 from trinet.engine.freivalds import Freivalds
 from trinet.inference import generation as generation_module
@@ -230,7 +231,7 @@ def test_results_take_the_narrowest_width_that_holds_them():
 @pytest.mark.parametrize("rows", [8, 2048])
 def test_freivalds_is_exact_on_either_side_of_what_float64_holds(rows):
     weights, vectors = np.full((rows, 2047), 1093, np.int16), np.full((2, 2047), 363, np.int16)
-    checker, results = Freivalds(weights, 364), np.full((2, rows), 1093 * 2047 * 363)
+    checker, results = Freivalds(Matrix(0, "wq", weights, 7), 364), np.full((2, rows), 1093 * 2047 * 363)
     assert checker.accepts(vectors, results)
     results[1, 3] -= 1
     assert not checker.accepts(vectors, results)

@@ -5,6 +5,7 @@ import pytest
 
 from support import KEY, KEYS, Tampered, exact, keyed_node, random_matrix, random_vectors, run_on
 from trinet import CheckError, Connection, Plan, connect
+from trinet.core.matrix import Matrix
 from trinet.engine import pages
 from trinet.engine.freivalds import Freivalds
 from trinet.link.in_process import VirtualLink
@@ -83,7 +84,7 @@ def test_freivalds_is_used_where_it_is_cheaper_and_redrawn_after_a_failure(tiny,
 @pytest.mark.parametrize("limit", [1, 127, 364])
 def test_freivalds_has_no_modulus_to_hide_behind(error, limit):
     matrix, vectors = random_matrix(64, 20_480), random_vectors(2, 20_480, limit)
-    check, results = Freivalds(matrix.weights, 364), exact(matrix, vectors)
+    check, results = Freivalds(matrix, 364), exact(matrix, vectors)
     assert check.accepts(vectors, results)
     results[1, 40] += error
     assert not check.accepts(vectors, results)
@@ -95,7 +96,7 @@ def test_freivalds_draws_its_secrets_from_the_operating_system(monkeypatch):
     """With secrets that are all alike, errors that cancel get through: so the check rests on `os.urandom` alone."""
     matrix, vectors = random_matrix(8, 8), random_vectors(1, 8)
     monkeypatch.setattr(os, "urandom", lambda size: b"\1" * size)
-    assert Freivalds(matrix.weights, 364).accepts(vectors, exact(matrix, vectors) + np.array([1, -1] + [0] * 6))
+    assert Freivalds(matrix, 364).accepts(vectors, exact(matrix, vectors) + np.array([1, -1] + [0] * 6))
 
 
 def tagged(node, op, nonce, data=b"", key=KEY, **fields):
@@ -129,21 +130,22 @@ def test_no_message_of_version_2_could_be_one_of_version_1_or_of_another_kind(ti
 
 
 def test_freivalds_refuses_sizes_at_which_its_sums_could_wrap():
-    Freivalds(np.ones((2, 2), np.int8), 2**45 - 1)
-    Freivalds(np.array([[2**37 - 1]]), 1)
-    for weights, largest_operand in (np.ones((2, 2), np.int8), 2**45), (np.array([[2**37]]), 1):
-        with pytest.raises(ValueError, match="64 bits"):
-            Freivalds(weights, largest_operand)
+    Freivalds(ones := Matrix(0, "wq", np.ones((2, 2), np.int8)), 2**45 - 1)
+    with pytest.raises(ValueError, match="64 bits"):
+        Freivalds(ones, 2**45)
     with pytest.raises(ValueError, match="outside ±364"):
-        Freivalds(np.ones((1, 1), np.int8), 364).accepts(np.array([[-365]]), np.array([[-365]]))
+        Freivalds(ones, 364).accepts(np.array([[-365, 0]]), np.array([[-365, -365]]))
 
 
 def test_freivalds_is_exact_up_to_the_largest_result_and_past_what_float64_holds():
     weights, vectors = np.full((3000, 2000), 1093, np.int16), random_vectors(3, 2000) // 4 + 273
     vectors[0] = 364
-    assert Freivalds(weights, 364).accepts(vectors[0], np.full(3000, 1093 * 364 * 2000))
+    assert Freivalds(Matrix(0, "wq", weights, 7), 364).accepts(vectors[0], np.full(3000, 1093 * 364 * 2000))
     weights[:, 0] = 0
-    check, results = Freivalds(weights, 364), np.repeat(1093 * vectors[:, 1:].sum(axis=1, keepdims=True), 3000, axis=1)
+    check, results = (
+        Freivalds(Matrix(0, "wq", weights, 7), 364),
+        np.repeat(1093 * vectors[:, 1:].sum(axis=1, keepdims=True), 3000, axis=1),
+    )
     assert check.accepts(vectors, results)
     results[2, 9] -= 1
     assert not check.accepts(vectors, results)
@@ -163,8 +165,8 @@ def test_freivalds_sees_only_whole_pages_of_signed_results(tiny, monkeypatch):
 def test_freivalds_bounds_both_signs(sign, monkeypatch):
     # Secrets of 2^15 let an error of 2^49 wrap to nothing.
     monkeypatch.setattr(os, "urandom", lambda size: b"\0\x80" * (size // 2))
-    check, vector = Freivalds(sign * np.array([[9, 0], [0, -1]]), 364), np.array([364, 0])
-    assert check.accepts(vector, np.array([sign * 9 * 364, 0]))
-    assert not check.accepts(vector, np.array([sign * 9 * 364, sign << 49]))
+    check, vector = Freivalds(Matrix(0, "wq", sign * np.array([[13, 0], [0, -1]]), 3), 364), np.array([364, 0])
+    assert check.accepts(vector, np.array([sign * 13 * 364, 0]))
+    assert not check.accepts(vector, np.array([sign * 13 * 364, sign << 49]))
     with pytest.raises(ValueError, match="outside"):
         check.accepts(np.array([sign * 365, 0]), np.zeros(2, int))

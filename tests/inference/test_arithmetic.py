@@ -1,129 +1,183 @@
-"""Each integer step against its definition in floats or in Python's own integers."""
+"""The kernels against the second implementation, bit for bit, and that against floats."""
 
 import math
-from fractions import Fraction
+from copy import deepcopy
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tiny_models import relative_error
-from trinet.core.errors import InputError
-from trinet.engine.matmul import FLOAT64
-from trinet.inference.attention import Attention, rope_angles
-from trinet.inference.cache import LayerCache
-from trinet.inference.fixed_point import integer_sqrt, narrow, rescale
-from trinet.inference.layers import dequantise, gated, normalise, quantise
+import second_implementation as plain
+from second_implementation import VECTORS
+from tiny_models import network_of, relative_error
+from trinet import CpuEngine, Decoder, InputError
 from trinet.inference.tables import tables
-from trinet.model.network import InputQuantiser, Shape
-from trinet.model.quantise import planar_linear, to_norm
+from trinet.kernels import fixed_point, layers
+from trinet.kernels.jit import address, entry
+from trinet.model.quantise import to_norm
 from trinet.model.rope import rope_frequencies
 
 ONE = 2**24
-SHAPE = Shape(layers=1, heads=4, kv_heads=2, width=64, feed_forward=64, head_size=16, vocabulary=2)
+SIGMOID = tables().sigmoid.astype(np.int32)
 seeds = st.integers(0, 999)
 
 
-def activations(seed, exponent, shape=(3, 64)):
+@entry("UniTuple(int64, 2)(int64, int64[::1], int64[::1], int16[::1], int64, int64)")
+def one_step(which, values, other, codes, first, second):
+    if which == 0:
+        return layers.normalise(values, first, second), 0
+    if which == 1:
+        return layers.quantise(values, other, first, second, codes)
+    if which == 2:
+        return layers.gated(values.copy(), other, first, values), 0
+    return fixed_point.rescale(values, first), fixed_point.integer_sqrt(second)
+
+
+def by_kernel(name, *arguments):
+    """Takes and gives what the second implementation's function of this name does."""
+    codes = np.zeros(32768, np.int16)
+    if name == "norm":
+        part, values, carried = arguments
+        table = np.array([part["epsilon"], part["weights"]["exponent"], *part["weights"]["multipliers"]])
+        one_step(0, values := np.array(values), values, codes, address(table), carried)
+        return values.tolist()
+    if name == "quantise":
+        step = one_step(1, values := np.array(arguments[0]), values.copy(), codes, *arguments[1:])
+        return [codes[: len(values)].tolist(), *step]
+    kind, gate, up = arguments
+    carried, _ = one_step(2, gate := np.array(gate), np.array(up), codes, address(SIGMOID) * (kind == "silu"), 0)
+    return [gate.tolist(), carried]
+
+
+def both(name, *arguments):
+    found = by_kernel(name, *arguments)
+    assert found == getattr(plain, name)(*arguments)
+    return found
+
+
+def activations(seed, exponent, shape=64):
     return np.rint(np.ldexp(np.random.default_rng(seed).normal(size=shape), 24 + exponent)).astype(np.int64)
 
 
 def test_the_tables_are_the_rounded_functions():
-    x = np.arange(-22 * 1024, 22 * 1024 + 1) / 1024
-    assert np.abs(tables().exp - np.exp(-x[x >= 0]) * 2**30).max() <= 0.50001
-    assert np.abs(tables().sigmoid - 2**20 / (1 + np.exp(-x))).max() <= 0.50001
-    assert np.abs(tables().cosine - np.cos(np.arange(2**16) * 2 * np.pi / 2**16) * 2**22).max() <= 0.50001
-    assert tables().exp[-1] == 0
+    assert [table.tolist() for table in vars(tables()).values() if hasattr(table, "tolist")] == [
+        plain.EXP,
+        plain.SIGMOID,
+        plain.COSINE,
+    ]
+
+
+@pytest.mark.parametrize("step", VECTORS["steps"], ids=lambda step: step["name"])
+def test_the_kernels_give_each_step_at_its_extremes(step):
+    assert by_kernel(step["name"], *step["arguments"]) == step["gives"]
 
 
 @given(st.integers(1, 2**31 - 1) | st.integers(2**31 - 99, 2**31 - 1))
 def test_the_square_root_is_exact_around_every_square(root):
-    values = [0, root**2 - 1, root**2, root**2 + 2 * root]
-    assert integer_sqrt(np.array(values)).tolist() == [math.isqrt(value) for value in values]
+    for value in 0, root**2 - 1, root**2, root**2 + 2 * root:
+        assert one_step(3, *[np.zeros(1, int)] * 2, np.zeros(1, np.int16), 0, value)[1] == math.isqrt(value)
 
 
-@given(st.integers(-(2**62) + 1, 2**62 - 1) | st.integers(-99, 99), st.integers(-90, 70))
-def test_rescaling_rounds_to_nearest_or_refuses(value, exponent):
-    exact = math.floor(value * Fraction(2) ** exponent + Fraction(1, 2))
-    if exponent > 0 and abs(exact) >= 2**60:
-        with pytest.raises(InputError, match="allows 60"):
-            rescale(np.array([[value]]), np.array([[exponent]]))
-    else:
-        assert rescale(np.array([[value]]), np.array([[exponent]])).item() == exact
+@given(st.integers(-(2**62) + 1, 2**62 - 1) | st.integers(-99, 99), st.integers(-90, 70) | st.integers(-3, 3))
+def test_rescaling_rounds_to_nearest_or_says_that_it_cannot(value, exponent):
+    needed, _ = one_step(3, values := np.array([value]), values, np.zeros(1, np.int16), exponent, 0)
+    exact = plain.shift(value, exponent)
+    assert needed > 60 if exponent > 0 and abs(exact) >= 2**60 else (values.item(), needed <= 60) == (exact, True)
 
 
-def test_an_activation_past_the_contract_is_refused():
-    with pytest.raises(InputError, match="61 bits"):
-        narrow(np.array([[0, -(2**60)]]), 20)
-    huge, frequencies = np.full((1, 32), 2**36), rope_frequencies(1e4, 16)
-    with pytest.raises(InputError, match="a query, key or value"):
-        Attention(SHAPE, FLOAT64).attend(
-            np.zeros((1, 64), int), huge, huge, rope_angles(frequencies, 0, 1), LayerCache(SHAPE), 0
-        )
+@given(seeds, st.integers(-12, 32), st.sampled_from([64, 64, 64, 23_040]), st.integers(0, 30))
+def test_the_norm(seed, exponent, channels, carried):
+    x, gains = activations(seed, exponent, channels), np.linspace(-2, 3, channels)
+    norm, real = to_norm(gains, 1e-5), np.ldexp(x, carried - 24)
+    part = {"epsilon": norm.epsilon, "weights": vars(norm.weights) | {"multipliers": norm.weights.multipliers.tolist()}}
+    found = np.array(both("norm", part, x.tolist(), carried)) / ONE
+    assert relative_error(found, real * gains / np.sqrt(np.mean(real**2) + 1e-5)) < 1e-4
 
 
-@given(seeds, st.integers(-12, 32), st.sampled_from([64, 20_480]))
-def test_the_norm(seed, exponent, channels):
-    x, weights = activations(seed, exponent, (2, channels)), np.linspace(-2, 3, channels)
-    expected = x / ONE * weights / np.sqrt(np.mean((x / ONE) ** 2, axis=1, keepdims=True) + 1e-5)
-    assert relative_error(normalise(x, to_norm(weights, 1e-5)) / ONE, expected) < 1e-4
+@given(seeds, st.integers(-8, 32), st.sampled_from([127, 364, 2047]), st.sampled_from([1, 2, 8, 64]))
+def test_codes_fill_their_range_and_are_the_nearest(seed, exponent, limit, rotation):
+    x = activations(seed, exponent, 192)
+    codes, step, scale = both("quantise", x.tolist(), limit, rotation)
+    signs = [[(-1) ** (i & j).bit_count() for j in range(rotation)] for i in range(rotation)]
+    turned = (x.reshape(-1, rotation).astype(float) @ signs).ravel()
+    assert np.abs(codes).max() == limit
+    assert np.abs(codes - turned / np.ldexp(float(step), scale)).max() <= 0.501 + limit / 2**14
 
 
-def test_zeros_stay_zeros():
-    zeros = np.zeros((1, 64), np.int64)
-    assert not normalise(zeros, to_norm(np.ones(64), 0)).any()
-    assert not quantise(zeros, 364, 64).codes.any()
-
-
-@given(seeds, st.integers(-8, 30), st.sampled_from([127, 364, 2047]))
-def test_codes_fill_their_range_and_are_the_nearest(seed, exponent, limit):
-    x = activations(seed, exponent)
-    codes = quantise(x, limit).codes
-    assert (np.abs(codes).max(axis=1) == limit).all()
-    assert np.abs(codes - x / np.abs(x).max(axis=1, keepdims=True) * limit).max() <= 0.501
-
-
-@given(seeds, st.integers(-8, 24), st.sampled_from([1, 64]))
-def test_a_matrix_product_comes_back_at_its_real_size(seed, exponent, rotation):
-    x, weights = activations(seed, exponent), np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
-    linear, inputs = planar_linear(0, "wq", weights, 7, InputQuantiser(364, rotation)), quantise(x, 364, rotation)
-    sums = inputs.codes.astype(np.int64) @ linear.matrix.weights.T
-    assert relative_error(dequantise(sums, inputs, linear.scales), x @ weights.T) < 0.005
-
-
-@given(seeds, st.integers(-4, 9))
+@given(seeds, st.integers(-4, 32))
 def test_the_gates(seed, exponent):
     gate, up = activations(seed, exponent), activations(seed + 1, exponent)
     x, y = gate / ONE, up / ONE
-    assert relative_error(gated(gate, up, "silu") / ONE, x * (1 + np.tanh(x / 2)) / 2 * y) < 1e-3
-    assert relative_error(gated(gate, up, "relu2") / ONE, np.maximum(x, 0) ** 2 * y) < 1e-3
+    for kind, due in ("silu", x * (1 + np.tanh(x / 2)) / 2 * y), ("relu2", np.maximum(x, 0) ** 2 * y):
+        values, carried = both("gate", kind, gate.tolist(), up.tolist())
+        assert relative_error(np.ldexp(values, carried - 24), due) < 1e-3
 
 
-@given(seeds, st.integers(-8, 1), st.integers(1, 200), st.sampled_from([0, 130_000]))
-def test_attention(seed, exponent, count, start):
-    queries, keys = activations(seed, exponent, (count, 64)), activations(seed + 1, 0, (count, 32))
-    values = activations(seed + 2, 0, (count, 32)) << np.arange(count)[:, None] % 6
-    angles = rope_angles(rope_frequencies(1e4, 16), start, start + count)
-
-    def rotated(vectors):
-        first, second = np.split(vectors.reshape(count, -1, 16) / ONE, 2, axis=-1)
-        return (first + 1j * second) * np.exp(1j * np.arange(count)[:, None, None] * 1e4 ** (-np.arange(8) / 8))
-
-    scores = np.einsum("ihc,jhc->hij", rotated(queries), rotated(keys).conj().repeat(2, axis=1)).real / 4
-    weights = np.tril(np.exp(scores))
-    weights /= weights.sum(axis=-1, keepdims=True)
-    expected = np.einsum("hij,jhc->ihc", weights, values.reshape(count, 2, 16).repeat(2, axis=1)).reshape(count, -1)
-    assert (
-        relative_error(Attention(SHAPE, FLOAT64).attend(queries, keys, values, angles, LayerCache(SHAPE), 0), expected)
-        < 2e-3
+@settings(max_examples=20)
+@given(
+    seeds,
+    st.integers(-8, 1),
+    st.integers(0, 28),
+    st.integers(0, 28),
+    st.integers(1, 200),
+    st.sampled_from([0, 130_000]),
+)
+def test_attention(seed, exponent, key_exponent, value_exponent, count, start):
+    """The keys grow as the query shrinks, or the other way round, so that the scores stay in the table."""
+    key_exponent = min(key_exponent, 4) if seed % 2 else -min(key_exponent, 8)
+    query, keys = activations(seed, exponent - key_exponent, 16), activations(seed + 1, key_exponent, (count, 16))
+    values, frequencies = activations(seed + 2, value_exponent, (count, 16)), rope_frequencies(1e4, 16).tolist()
+    coded = [plain.code(key, start + at, frequencies) for at, key in enumerate(keys.tolist())]
+    found = plain.head(
+        plain.code(query.tolist(), start + count - 1, frequencies), coded, list(map(plain.code, values.tolist()))
     )
+    turns = np.exp(1j * np.arange(count)[:, None] * 1e4 ** (-np.arange(8) / 8)) / ONE
+    scores = ((keys[:, :8] + 1j * keys[:, 8:]) * turns).conj() @ ((query[:8] + 1j * query[8:]) * turns[-1])
+    weights = np.exp(scores.real / 4)
+    assert relative_error(np.array(found), weights @ values / weights.sum()) < 3e-3
 
 
-def test_attention_does_not_overflow_at_the_largest_inputs():
-    signs = np.array([[1], [-1], [1]]) * (2**36 - 1)
-    queries, keys = np.ones((3, 64), int) * signs, np.ones((3, 32), int) * signs
-    mixed = Attention(SHAPE, FLOAT64).attend(
-        queries, keys, keys, rope_angles(np.zeros(8, int), 0, 3), LayerCache(SHAPE), 0
-    )
-    assert relative_error(mixed, queries) < 1e-3
+def scaled_up(case, **octaves):
+    network = deepcopy(case["network"])
+    for kind, more in octaves.items():
+        network["layers"][0]["linears"][kind]["scales"]["exponent"] += more
+    return network
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(VECTORS["cases"]),
+    st.fixed_dictionaries(
+        {kind: st.sampled_from([0, 0, -9, 7, 14, 20, 31]) for kind in ("wq", "wk", "wv", "gate", "up")}
+    ),
+    st.lists(st.integers(0, 4), min_size=1, max_size=40),
+    st.none() | st.integers(1, 36),
+    st.integers(1, 40),
+)
+def test_a_layer_at_any_size_is_the_second_implementations(case, octaves, tokens, window, cut):
+    """BitNet 2B4T's gate and up reach 2^11, and 2^18 is a hundred times that."""
+    small = {"wo": -octaves["wv"], "down": -2 * max(octaves["gate"], 0) - octaves["up"]}
+    data = scaled_up(case, **octaves, **small)
+    (layer,) = data["layers"]
+    layer |= {"window": window} if window else {}
+    decoder = Decoder(network_of(data), CpuEngine())
+    found = [row for start in range(0, len(tokens), cut) for row in decoder.advance(tokens[start:][:cut]).tolist()]
+    assert found == list(plain.layer(data, layer, [plain.embed(data["embedding"], token) for token in tokens]))
+
+
+@pytest.mark.parametrize("kind", ["wq", "wk", "wv", "wo", "gate", "up", "down"])
+def test_an_activation_past_the_contract_is_refused(kind):
+    decoder = Decoder(network_of(scaled_up(VECTORS["cases"][0], **{kind: 40})), CpuEngine())
+    with pytest.raises(InputError, match=r"an activation to \d+ bits, and the numeric contract allows 60"):
+        decoder.advance([1])
+    assert decoder.position == 0
+
+
+@pytest.mark.parametrize(("part", "octaves", "what"), [("head", 20, "a logit"), ("embedding", 40, "an activation")])
+def test_so_are_a_logit_and_an_embedding(part, octaves, what):
+    data = deepcopy(VECTORS["cases"][0]["network"])
+    data[part]["scales"]["exponent"] += octaves
+    decoder = Decoder(network_of(data), CpuEngine())
+    with pytest.raises(InputError, match=what):
+        decoder.logits(decoder.advance([1]))

@@ -17,7 +17,6 @@ from trinet.core.numeric_contract import CONTRACT
 from trinet.core.task import Task
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
-from trinet.inference import parallel
 from trinet.inference.cache import Cache
 from trinet.inference.conformance import ProbedEngine, conformance_vectors
 from trinet.inference.decoder import Decoder
@@ -67,12 +66,10 @@ def test_the_commitments_are_pinned(bundled):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("matmul", [INT64, FLOAT32, FLOAT64], ids=lambda matmul: matmul.name)
-def test_every_matmul_gives_the_conformance_hash(bundled, monkeypatch, matmul, threads):
-    # A model this small would otherwise be held to one thread.
-    monkeypatch.setattr(parallel, "SMALL_MATRIX", 0)
+@pytest.mark.parametrize("matmul", [None, INT64, FLOAT32, FLOAT64], ids=lambda matmul: matmul and matmul.name)
+def test_every_matmul_gives_the_conformance_hash(bundled, matmul, threads):
     with threadpool_limits(threads):
-        assert generated(bundled, CpuEngine(matmul), matmul=matmul).logits_sha256 == CONFORMANCE_SHA256
+        assert generated(bundled, CpuEngine(matmul)).logits_sha256 == CONFORMANCE_SHA256
 
 
 def test_one_batch_gives_the_conformance_hash_too(bundled):
@@ -86,7 +83,7 @@ def test_one_batch_gives_the_conformance_hash_too(bundled):
 @threadpool_limits.wrap(1)
 def test_how_a_sequence_is_cut_changes_no_bit(tiny, sizes):
     tokens = np.random.default_rng(0).integers(0, 320, sum(sizes))
-    whole, cut = Decoder(tiny.network, CpuEngine()), Decoder(tiny.network, CpuEngine(FLOAT64), FLOAT32)
+    whole, cut = Decoder(tiny.network, CpuEngine()), Decoder(tiny.network, CpuEngine(FLOAT64))
     pieces = [cut.logits(cut.advance(piece.tolist())) for piece in np.split(tokens, np.cumsum(sizes)[:-1])]
     assert np.array_equal(np.concatenate(pieces), whole.logits(whole.advance(tokens.tolist())))
 
@@ -256,7 +253,7 @@ def test_generations_that_overlap_leave_blas_as_it_was(bundled):
                 assert awaited.wait(30)
                 return super().multiply(matrices, vectors)
 
-        generated(bundled, Waits(), 1)
+        Scoring(bundled, "ab", 1).run(Waits())
         first_out.set()
 
     with threadpool_limits(2), ThreadPoolExecutor(2) as pool:

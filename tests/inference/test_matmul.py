@@ -74,7 +74,9 @@ def test_a_matmul_that_is_not_exact_is_refused(matmul):
 def test_weights_past_the_budget_give_the_same_product():
     random = np.random.default_rng(0)
     weights, vectors = random.integers(-121, 122, (700, 1000), np.int8), random.integers(-364, 365, (2, 1000))
-    assert np.array_equal(WeightMultiplier(FLOAT32, budget=0).multiply(vectors, weights, FLOAT32), vectors @ weights.T)
+    assert np.array_equal(
+        WeightMultiplier(FLOAT32, budget=0).multiply(vectors, Matrix(0, "wq", weights, 5)), vectors @ weights.T
+    )
 
 
 def test_missing_pytorch_is_named_with_its_install_command(monkeypatch):

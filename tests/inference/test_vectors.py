@@ -1,51 +1,18 @@
 """Holds the product to docs/vectors.json, which other implementations are tested against."""
 
 import hashlib
-import json
 from dataclasses import fields, make_dataclass, replace
-from pathlib import Path
 
-import numpy as np
 import pytest
 
-from trinet import CpuEngine, Decoder, Matrix
+from second_implementation import VECTORS
+from tiny_models import network_of
+from trinet import CpuEngine, Decoder
 from trinet.core.numeric_contract import CONTRACT
 from trinet.inference.sampler import Sampler
 from trinet.inference.tables import tables
 from trinet.model.commitment import weights_sha256
-from trinet.model.network import InputQuantiser, Layer, Linear, Network, Norm, Router, Scales, Shape, TokenRows
-
-PATH = Path(__file__).parents[2] / "docs/vectors.json"
-VECTORS = json.loads(PATH.read_text())
-
-
-def network_of(data):
-    def scales(part):
-        return Scales(np.array(part["multipliers"], np.int64), part["exponent"])
-
-    def norm(part):
-        return part and Norm(scales(part["weights"]), part["epsilon"])
-
-    def rows(part):
-        return TokenRows(np.array(part["codes"], np.int16), scales(part["scales"]))
-
-    def linear(index, kind, part):
-        matrix = Matrix.of_codes(index, kind, np.array(part["matrix"]["weights"]), part["matrix"]["planes"])
-        return Linear(
-            matrix, scales(part["scales"]), InputQuantiser(**part["feed"] | {"norm": norm(part["feed"]["norm"])})
-        )
-
-    layers = [
-        Layer(
-            {role: norm(part) for role, part in layer.items() if role.endswith("norm")},
-            {kind: linear(index, kind, part) for kind, part in layer["linears"].items()},
-        )
-        for index, layer in enumerate(data["layers"])
-    ]
-    shape, frequencies = Shape(**data["shape"]), np.array(data["frequencies"])
-    return Network(
-        shape, data["gate"], frequencies, rows(data["embedding"]), layers, norm(data["final_norm"]), rows(data["head"])
-    )
+from trinet.model.network import Router
 
 
 def worked(case):

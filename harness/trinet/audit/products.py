@@ -32,7 +32,7 @@ class ProductCheck:
         self.soundness = 0.0 if full else 2.0**-SOUNDNESS_BITS
         self._sample_size, self._full = 0 if full else sample, full
         self._checkers: dict[tuple[str, int, int, int], Freivalds] = {}
-        self._oracle = WeightMultiplier(FLOAT64)
+        self._oracle = WeightMultiplier(FLOAT64, budget=0)
         self._random, self._serial = np.random.default_rng(), count()
         self._sample: list[tuple[float, int, Matrix, Integers, Integers, int, int]] = []
         """A heap of the products with the highest random priorities so far, which is a uniform sample."""
@@ -62,13 +62,13 @@ class ProductCheck:
         if key not in self._checkers:
             if len(self._checkers) == KEPT_CHECKERS:
                 self._checkers.clear()
-            self._checkers[key] = Freivalds(matrix.weights, CONTRACT.activation_limit)
+            self._checkers[key] = Freivalds(matrix, CONTRACT.activation_limit)
         return self._checkers[key]
 
     def _recompute(
         self, matrix: Matrix, vectors: Integers, results: Integers, first: int, records: Sequence[int]
     ) -> None:
-        due = self._oracle.multiply(vectors, matrix.weights)
+        due = self._oracle.multiply(vectors, matrix)
         if (wrong := due != results).any():
             vector, at = divmod(int(wrong.argmax()), matrix.rows)
             row, values = matrix.first_row + at, f"{results[vector, at]}, where {due[vector, at]} is right"

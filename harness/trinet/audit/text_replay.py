@@ -19,7 +19,6 @@ from trinet.core.trits import ACTIVATION_DIGITS, Integers
 from trinet.engine.base import Engine
 from trinet.inference.decoder import Decoder, Logits
 from trinet.inference.generation import DEFAULT_TOKENS, SEED_PURPOSE, Generation
-from trinet.inference.parallel import threads_for
 from trinet.inference.router import RoutedDecoder
 from trinet.log.finding import Finding, require
 from trinet.log.records import End, Escalate, Generate, Output, Position, ReceiptRecord, Results, Sparse, unpack_results
@@ -93,19 +92,18 @@ class TextReplay(Replay, Engine):
         for index, record in self._batch.items():
             if record.token >= generation.model.shape.vocabulary:
                 raise Finding(f"the token {record.token} is outside the vocabulary", index)
-        with threads_for(generation.model.shape):
-            hidden = self._routed.advance([record.token for record in self._batch.values()])
-            left_at = self._routed.left_at if self._routed.outside else None
-            logits = self._decoder.logit_rows(hidden[max(len(sequence) - 1 - first, 0) :])
-            for position, (index, record) in enumerate(self._batch.items(), first):
-                if generation.ended_by:
-                    raise Finding(f"the text goes on after it ended by its {generation.ended_by}", index)
-                if position == len(sequence):
-                    raise Finding(f"the low level goes on, though position {left_at} is outside its envelope", index)
-                if record.token != (due := sequence[position]):
-                    raise Finding(f"position {position} has the token {record.token}, where {due} is due", index)
-                if position == len(sequence) - 1 and (left_at is None or position < left_at):
-                    sequence.append(self._choose(next(logits)))
+        hidden = self._routed.advance([record.token for record in self._batch.values()])
+        left_at = self._routed.left_at if self._routed.outside else None
+        logits = self._decoder.logit_rows(hidden[max(len(sequence) - 1 - first, 0) :])
+        for position, (index, record) in enumerate(self._batch.items(), first):
+            if generation.ended_by:
+                raise Finding(f"the text goes on after it ended by its {generation.ended_by}", index)
+            if position == len(sequence):
+                raise Finding(f"the low level goes on, though position {left_at} is outside its envelope", index)
+            if record.token != (due := sequence[position]):
+                raise Finding(f"position {position} has the token {record.token}, where {due} is due", index)
+            if position == len(sequence) - 1 and (left_at is None or position < left_at):
+                sequence.append(self._choose(next(logits)))
         self.checked.all[:] = self._decoder.position
         self._batch, self._held_bytes = {}, 0
 

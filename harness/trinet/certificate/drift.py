@@ -19,9 +19,9 @@ from trinet.compiler.progress import Progress, silently
 from trinet.compiler.reference.source import open_source
 from trinet.core.errors import InputError
 from trinet.core.text import quoted_name
+from trinet.core.threads import map_in_order
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
-from trinet.inference.parallel import map_in_order
 from trinet.inference.scoring import surprise
 from trinet.model.formats.compiled import read_compiled
 from trinet.model.types import Model

@@ -15,7 +15,7 @@ from trinet.core.errors import EXIT_STATUS
 from trinet.core.task import Task
 from trinet.engine.base import Engine
 from trinet.engine.cpu import CpuEngine
-from trinet.engine.matmul import FLOAT32, FLOAT64, MATMULS, Matmul
+from trinet.engine.matmul import MATMULS
 from trinet.inference.text_work import TextWork
 from trinet.model.types import model_in_words
 from trinet.runner.connection import PROTOCOLS
@@ -29,19 +29,15 @@ def add_text_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add_connection_options(parser, RETRIES)
     add("--protocol", type=str.lower, choices=PROTOCOLS, help="(default: the fastest that the node has)")
-    add("--matmul", type=str.lower, choices=MATMULS, help="the CPU's routine, which changes only the speed")
+    add("--matmul", type=str.lower, choices=MATMULS, help="for the port cpu: a routine in place of the packed kernel")
     add_challenge_option(parser)
     add_json_option(parser)
     parser.epilog = "--port also takes cpu, which uses no node."
 
 
-def host_matmul(args: argparse.Namespace) -> Matmul:
-    return MATMULS.get(args.matmul, FLOAT64)
-
-
 def on_chosen_port(args: argparse.Namespace, work: Callable[[Engine], object], task: Task) -> Outcome:
     ENDING.task = task
-    cpu = partial(CpuEngine, MATMULS.get(args.matmul, FLOAT32))
+    cpu = partial(CpuEngine, MATMULS.get(args.matmul))
     return carry_out(work, connection_from(args, args.protocol), task, cpu)
 
 

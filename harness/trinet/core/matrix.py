@@ -1,7 +1,8 @@
 """A weight matrix as the exact integers that a node multiplies by."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trinet.core.errors import InputError
+from trinet.core.packing import Packed, pack
 from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, largest, to_digits
 
 MOST_PLANES = 7
@@ -54,29 +56,79 @@ class Matrix:
 
     @property
     def identity(self) -> RowsKey:
-        return weakref.ref(self._whole), self.first_row, self.rows
+        return weakref.ref(self.whole), self.first_row, self.rows
 
     @property
-    def _whole(self) -> "Matrix":
+    def whole(self) -> "Matrix":
         whole: Matrix = vars(self).get("_part_of", self)
         return whole
 
     @cached_property
-    def _fits(self) -> bool:
-        return _within(self.weights, self.planes) if self._whole is self else self._whole._fits
+    def fits(self) -> bool:
+        return _within(self.weights, self.planes) if self.whole is self else self.whole.fits
+
+    @cached_property
+    def packed(self) -> Packed:
+        return pack(self.weights)
+
+    def original(self) -> "Matrix":
+        """The same weights as the model's own file gives them, with no packing between."""
+        return self
 
     def part(self, start: int, stop: int) -> "Matrix":
         if (start, stop) == (0, self.rows):
             return self
-        part = replace(self, weights=self.weights[start:stop], first_row=self.first_row + start)
-        vars(part)["_part_of"] = self._whole
+        part = self._rows(start, min(stop, self.rows))
+        vars(part).update(_part_of=self.whole, first_row=self.first_row + start)
         return part
+
+    def _rows(self, start: int, stop: int) -> "Matrix":
+        return replace(self, weights=self.weights[start:stop])
 
     def trits(self, start: int, stop: int) -> Trits:
         """Rows `start` to `stop` as a node sees them: each row's planes in turn, least significant first."""
+        weights = self.part(start, stop).weights
         if self.planes == 1:
-            return np.asarray(self.weights[start:stop], np.int8)
-        return to_digits(self.weights[start:stop], self.planes).swapaxes(0, 1).reshape(-1, self.columns)
+            return np.asarray(weights, np.int8)
+        return to_digits(weights, self.planes).swapaxes(0, 1).reshape(-1, self.columns)
+
+
+class PackedMatrix(Matrix):
+    """A matrix of a large model. It holds its weights packed, and unpacks them each time that they are asked for."""
+
+    fits = True
+    _stored: Packed
+    _span: range
+    _read_again: Callable[[], Matrix]
+
+    def __init__(self, matrix: Matrix) -> None:
+        stored = pack(matrix.weights, hashed=True)
+        names = {"layer": matrix.layer, "kind": matrix.kind, "planes": matrix.planes, "first_row": 0}
+        vars(self).update(names, _stored=stored, _span=range(matrix.rows), packed=stored)
+
+    def comes_from(self, read_again: Callable[[], Matrix]) -> None:
+        vars(self).update(_read_again=read_again)
+
+    @property
+    def weights(self) -> Integers:
+        return immutable(self._stored[self._span.start : self._span.stop])
+
+    @property
+    def rows(self) -> int:
+        return len(self._span)
+
+    @property
+    def columns(self) -> int:
+        return self._stored.shape[1]
+
+    def original(self) -> Matrix:
+        return self._read_again().part(self._span.start, self._span.stop)
+
+    def _rows(self, start: int, stop: int) -> Matrix:
+        part = copy(self)
+        vars(part).update(_span=self._span[start:stop])
+        vars(part).pop("packed", None)
+        return part
 
 
 def operands(
@@ -89,7 +141,7 @@ def operands(
     for matrix in stack:
         if not isinstance(matrix.planes, int) or not 1 <= matrix.planes <= MOST_PLANES:
             raise InputError(f"{matrix.name} has {matrix.planes!r} planes, and a matrix has 1 to {MOST_PLANES}")
-        if not matrix._fits:
+        if not matrix.fits:
             raise InputError(f"{matrix.name} must be integers within ±{largest(matrix.planes)}, rows by columns")
         if table.shape[1:] != (matrix.columns,):
             raise InputError(f"vectors must be rows of {matrix.columns}, for {matrix.name}, not of shape {table.shape}")

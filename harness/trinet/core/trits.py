@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.signedinteger[Any]]
+Int64s = NDArray[np.int64]
 Trits = NDArray[np.int8]
 Bytes = NDArray[np.uint8]
 

@@ -34,5 +34,9 @@ class Engine(ABC):
         """As `multiply`, but counted for this task, and with the receipts if it keeps them."""
         return Product(self.multiply(matrices, vectors))
 
+    def lend_pass(self, stacks: Sequence[Sequence[Matrix]]) -> bool:
+        """Whether the caller may do these products itself with the packed kernel, since that is all this would do."""
+        return False
+
     def enrol(self, task: Task) -> None:  # noqa: B027
         """Tell a task which nodes will serve it."""

@@ -27,7 +27,7 @@ Shard = tuple[NodeEngine, list[tuple[int, Matrix]]]
 
 def shard(matrices: Sequence[Matrix], nodes: Sequence[Owner]) -> list[tuple[Owner, list[tuple[int, Matrix]]]]:
     """Cut the rows, taken end to end, into runs of equal weight. Most matrices stay whole, so few vectors go twice."""
-    total = sum(matrix.weights.size * matrix.planes for matrix in matrices)
+    total = sum(matrix.rows * matrix.columns * matrix.planes for matrix in matrices)
     shares: list[tuple[Owner, list[tuple[int, Matrix]]]] = [(node, []) for node in nodes]
     before = 0
     for index, matrix in enumerate(matrices):

@@ -9,7 +9,8 @@ import os
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.core.trits import Integers
+from trinet.core.matrix import Matrix
+from trinet.core.trits import Integers, largest
 
 SECRETS = 3
 SECRET_BITS = 16
@@ -21,19 +22,16 @@ _TILE = 1 << 16
 class Freivalds:
     """Checks products of one matrix. Draw a new one after any failure, which tells a little about the secrets."""
 
-    def __init__(self, weights: Integers, largest_operand: int) -> None:
-        rows, columns = weights.shape
+    def __init__(self, matrix: Matrix, largest_operand: int) -> None:
+        from trinet.kernels.projection import project
+
         self._largest_operand = largest_operand
-        largest_weight = max(int(weights.max()), -int(weights.min()))
-        self._largest_result = largest_weight * largest_operand * columns
-        if (rows * self._largest_result).bit_length() + SECRET_BITS > 63 or rows * largest_weight >= 1 << 37:
+        self._largest_result = largest(matrix.planes) * largest_operand * matrix.columns
+        if (matrix.rows * self._largest_result).bit_length() + SECRET_BITS > 63:
             raise ValueError("the sums of this check would not fit 64 bits")
-        self._secrets = np.frombuffer(os.urandom(2 * SECRETS * rows), np.uint16).reshape(rows, -1).astype(np.int64)
-        # Below 2^53, so float64 is exact.
-        projection, step = np.zeros((SECRETS, columns)), max(1, _TILE // columns)
-        for row in range(0, rows, step):
-            projection += self._secrets[row : row + step].T.astype(float) @ weights[row : row + step].astype(float)
-        self._projection = projection.T.astype(np.int64)
+        secrets = np.frombuffer(os.urandom(2 * SECRETS * matrix.rows), np.uint16).reshape(matrix.rows, -1)
+        self._secrets, whole = secrets.astype(np.int64), matrix.whole
+        self._projection = projection = project(whole.packed, matrix.first_row - whole.first_row, secrets.T).T.copy()
         self._largest_projection = int(np.abs(projection).max())
 
     def accepts(self, vectors: Integers, results: Integers) -> bool:

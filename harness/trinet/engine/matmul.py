@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.errors import CheckError, InputError
+from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.trits import Integers
 
@@ -97,28 +98,28 @@ class WeightMultiplier:
         self.matmul = matmul
         self._budget = budget
         self._lock = Lock()
-        self._converted: WeakKeyDictionary[object, Operand] = WeakKeyDictionary()
+        self._converted: WeakKeyDictionary[Matrix, Operand] = WeakKeyDictionary()
         self._used = 0
         """At least the bytes of the copies that are still kept."""
 
-    def multiply(self, vectors: Integers, weights: Integers, owner: object = None) -> NDArray[np.int64]:
-        """`vectors @ weights.T`. A copy is kept only for as long as `owner`, which holds the weights, lives."""
-        if owner is not None and (kept := self._kept(weights, owner)):
+    def multiply(self, vectors: Integers, matrix: Matrix) -> NDArray[np.int64]:
+        """`vectors @ matrix.weights.T`. A copy is kept only for as long as the matrix lives."""
+        if kept := self._kept(matrix):
             return self.matmul.product(vectors, kept)
-        rows = max(BLOCK_WEIGHTS // weights.shape[1], len(vectors), 1)
-        blocks = (self.matmul.operand(weights[start : start + rows].T) for start in range(0, len(weights), rows))
-        return np.concatenate([self.matmul.product(vectors, block) for block in blocks], axis=-1)
+        rows = max(BLOCK_WEIGHTS // matrix.columns, len(vectors), 1)
+        parts = (matrix.part(start, min(start + rows, matrix.rows)) for start in range(0, matrix.rows, rows))
+        return np.concatenate([self.matmul.product(vectors, self.matmul.operand(part.weights.T)) for part in parts], -1)
 
-    def _kept(self, weights: Integers, owner: object) -> Operand | None:
-        size = weights.size * np.dtype(self.matmul.dtype).itemsize
+    def _kept(self, matrix: Matrix) -> Operand | None:
+        size = matrix.rows * matrix.columns * np.dtype(self.matmul.dtype).itemsize
         with self._lock:
-            if owner not in self._converted:
+            if matrix not in self._converted:
                 if self._used + size > self._budget:
                     self._used = sum(kept.values.nbytes for kept in self._converted.values())
                 if self._used + size <= self._budget:
-                    self._converted[owner] = self.matmul.operand(weights.T)
+                    self._converted[matrix] = self.matmul.operand(matrix.weights.T)
                     self._used += size
-            return self._converted.get(owner)
+            return self._converted.get(matrix)
 
 
 def _torch_matmul(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:

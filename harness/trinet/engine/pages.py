@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.core.matrix import RowsKey
+from trinet.core.matrix import Matrix, RowsKey
 from trinet.core.trits import ACTIVATION_DIGITS, Integers, Trits, cut, largest, pack_fives
 from trinet.engine.freivalds import Freivalds
 from trinet.engine.work import Stack, stacked_trits
@@ -28,8 +28,10 @@ class PageSpan(NamedTuple):
 PageKey = tuple[tuple[RowsKey, ...], int, int]
 """It keeps no matrix alive, so that a page can go once its matrix has."""
 
-# Drawing the secrets costs about four recomputations, and a small matrix is recomputed as fast as it is checked.
-FREIVALDS_MIN_USES = 4
+# Starting the kernels costs a run hundreds of recomputations, and a small matrix is recomputed as fast as checked.
+FREIVALDS_MIN_USES = 256
+USES_IN_A_TEXT = 64
+"""What one use counts for where the kernels have started already."""
 FREIVALDS_MIN_WEIGHTS = 1 << 15
 
 
@@ -75,7 +77,7 @@ class Page:
         """False also where recomputing is the cheaper check."""
         if self.uses < FREIVALDS_MIN_USES or self.trits.size < FREIVALDS_MIN_WEIGHTS:
             return False
-        self._freivalds = self._freivalds or Freivalds(self.trits, largest(ACTIVATION_DIGITS))
+        self._freivalds = self._freivalds or Freivalds(Matrix(0, "page", self.trits), largest(ACTIVATION_DIGITS))
         return self._freivalds.accepts(vector, results)
 
     def forget_secrets(self) -> None:

@@ -10,7 +10,7 @@ from trinet.core.trits import Trits
 from trinet.engine.blocks import DigestCheck, Loads, RowBlocks
 from trinet.engine.freivalds import SOUNDNESS_BITS
 from trinet.engine.node import NodeEngine
-from trinet.engine.pages import Memory, Page, PageSpan, row_words, vector_writes
+from trinet.engine.pages import USES_IN_A_TEXT, Memory, Page, PageSpan, row_words, vector_writes
 from trinet.engine.work import Stack, Work, height
 from trinet.session.conditions import Judgement
 from trinet.session.groups import BARRIER, RequestGroup
@@ -95,7 +95,7 @@ class ResidentEngine(NodeEngine):
             if skipped < jobs:
                 page = yield from self._load(self._requester, span)
                 first_vector, block = divmod(skipped, self._blocks(span))
-                page.uses += len(work.vectors) - first_vector
+                page.uses += (len(work.vectors) - first_vector) * (USES_IN_A_TEXT if work.skips_zeros else 1)
                 for vector in range(first_vector, len(work.vectors)):
                     stamps = self._requester.stamps
                     yield _send_vector(self._requester, work.digits[vector])

@@ -15,21 +15,16 @@ from trinet.core.tally import Failure
 from trinet.core.task import Task
 from trinet.core.trits import Integers
 from trinet.engine.base import Engine
-from trinet.engine.matmul import INT64, WeightMultiplier
 
 CALLS_PER_PROBE = 256
+CHECKED_ROWS = 16
 CONFORMANCE = "conformance"
-
-
-def heaviest_row(matrix: Matrix) -> int:
-    return int(np.abs(matrix.weights).sum(axis=1).argmax())
 
 
 def conformance_vectors(matrix: Matrix, challenge: bytes, indices: Iterable[int]) -> NDArray[np.int16]:
     """Vector 0 gives the largest sum that the matrix can, and vector 1 its negative. The challenge draws the rest."""
     limit = CONTRACT.activation_limit
-    heaviest = matrix.weights[heaviest_row(matrix)]
-    worst = np.where(heaviest < 0, -limit, limit)
+    worst = np.where(matrix.part(row := matrix.packed.heaviest_row, row + 1).weights[0] < 0, -limit, limit)
 
     def drawn(index: int) -> NDArray[np.int64]:
         words = derive(challenge, f"conformance vector {matrix.name}", index, 4 * matrix.columns)
@@ -47,33 +42,53 @@ class ProbedEngine(Engine):
     def __init__(self, engine: Engine, challenge: bytes, task: Task) -> None:
         self.answerer, self.parallel, self.probes = engine.answerer, engine.parallel, 0
         self._engine, self._challenge, self._task = engine, challenge, task
-        self._oracle, self._lock = WeightMultiplier(INT64), Lock()
-        self._calls, self._widths = 0, set[int]()
+        self._lock, self._widths, self._calls_to_probe = Lock(), set[int](), 0
         engine.enrol(task)
 
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
-        with self._lock:
-            draw = int.from_bytes(derive(self._challenge, "conformance moment", self._calls, 8), "little")
-            choice, moment = divmod(draw, CALLS_PER_PROBE)
-            self._calls += 1
-            if moment == 0 or matrices[0].columns not in self._widths:
-                self._widths.add(matrices[0].columns)
-                stressed = matrices[choice % len(matrices)]
-                probes = conformance_vectors(stressed, self._challenge, (0, 1, 2 + self.probes))
-                # An engine that sums only chunks has no wide accumulator to try, and each row would cost it many jobs.
-                row = heaviest_row(stressed)
-                self._probe(matrices if self._engine.sums_rows else [stressed.part(row, row + 1)], probes)
+        self._probe_when_due([matrices])
         product = self._engine.product(matrices, vectors, self._task)
         self._task.on_product(matrices, product)
         return product.results
 
-    def _probe(self, matrices: Sequence[Matrix], vectors: Integers) -> None:
-        for matrix, product in zip(matrices, self._engine.product(matrices, vectors, self._task).results, strict=True):
-            expected = self._oracle.multiply(vectors, matrix.weights)
-            if not np.array_equal(product, expected):
-                vector, row = np.argwhere(product != expected)[0]
-                where = f"{matrix.name} row {matrix.first_row + row}"
-                detail = f"answered {product[vector, row]}, expected {expected[vector, row]}"
+    def lend_pass(self, stacks: Sequence[Sequence[Matrix]]) -> bool:
+        if lent := not self._task.keeps_receipts and self._engine.lend_pass(stacks):
+            self._probe_when_due(stacks)
+        return lent
+
+    def _probe_when_due(self, stacks: Sequence[Sequence[Matrix]]) -> None:
+        with self._lock:
+            for stack in stacks:
+                self._calls_to_probe -= 1
+                if self._calls_to_probe < 0 or stack[0].columns not in self._widths:
+                    self._widths.add(stack[0].columns)
+                    draw = int.from_bytes(derive(self._challenge, "conformance moment", self.probes, 16), "little")
+                    choice, self._calls_to_probe = divmod(draw, 2 * CALLS_PER_PROBE)
+                    self._probe(stack, choice)
+
+    def _probe(self, stack: Sequence[Matrix], choice: int) -> None:
+        choice, index = divmod(choice, len(stack))
+        stressed = stack[index]
+        vectors, heaviest = (
+            conformance_vectors(stressed, self._challenge, (0, 1, 2 + self.probes)),
+            stressed.packed.heaviest_row,
+        )
+        checked = [stressed.part(heaviest, heaviest + 1)]
+        if self._engine.sums_rows:
+            checked.append(stressed.part(start := choice % stressed.rows, start + CHECKED_ROWS))
+        else:
+            # An engine that sums only chunks has no wide accumulator to try, and each row would cost it many jobs.
+            stack, index = checked, 0
+        results = self._engine.product(stack, vectors, self._task).results[index]
+        for part in checked:
+            due = vectors.astype(np.int64) @ part.weights.T
+            found = results[:, part.first_row - stack[index].first_row :][:, : part.rows]
+            if not np.array_equal(found, due):
+                vector, row = np.argwhere(found != due)[0]
+                where, detail = (
+                    f"{part.name} row {part.first_row + row}",
+                    f"answered {found[vector, row]}, expected {due[vector, row]}",
+                )
                 self._task.reject(None, CONFORMANCE, partial(Failure, CONFORMANCE, where, detail))
                 raise CheckError(f"a conformance vector failed at {where}: {detail}")
         self.probes += 1

@@ -1,9 +1,11 @@
-"""The forward pass. Block matrices go to an engine; everything between them is done here, in integers."""
+"""The forward pass. Block matrices go to an engine; everything between them is done by the kernels, in integers.
 
-from collections.abc import Callable, Iterator, Sequence
+Those are imported on first use, so that nothing else waits for their compiler.
+"""
+
+from collections.abc import Iterator, Sequence
 from copy import copy
-from functools import partial
-from itertools import groupby
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +13,10 @@ from numpy.typing import NDArray
 from trinet.core.errors import InputError
 from trinet.core.matrix import immutable
 from trinet.core.numeric_contract import CONTRACT
+from trinet.core.trits import Int64s
 from trinet.engine.base import Engine
-from trinet.engine.matmul import FLOAT64, Matmul, WeightMultiplier, magnitude
-from trinet.inference.attention import Attention, rope_angles
 from trinet.inference.cache import Cache
-from trinet.inference.fixed_point import Int64s, require_bits, rescale
-from trinet.inference.layers import dequantise, gated, normalise, quantise
-from trinet.model.architectures.block import ATTENTION, FEED_FORWARD, HEAD_NORMS, Sublayer
-from trinet.model.network import Layer, Network
+from trinet.model.network import Network
 
 Logits = NDArray[np.int32]
 """Position by token, with `logit_fraction_bits` fraction bits."""
@@ -27,103 +25,56 @@ BLOCK_LOGITS = 1 << 22
 
 
 class Decoder:
-    """One sequence of tokens through a network. However the sequence is cut into calls, the bits are the same.
+    """One sequence of tokens through a network. However the sequence is cut into calls, the bits are the same."""
 
-    `matmul` does the host's own products: attention and the head.
-    """
-
-    def __init__(self, network: Network, engine: Engine, matmul: Matmul = FLOAT64) -> None:
-        matmul.check()
-        self.network, self._engine = network, engine
-        self._head, self._attention = WeightMultiplier(matmul), Attention(network.shape, matmul)
-        self._cache = Cache(network.shape)
+    def __init__(self, network: Network, engine: Engine) -> None:
+        self.network, self._engine, self.cache = network, engine, Cache(network.shape)
 
     @property
     def position(self) -> int:
-        return self._cache.length
+        return self.cache.length
 
     def fresh(self, level: Network | None = None) -> "Decoder":
-        """A decoder for another sequence, or another level, which shares this one's engine and converted head."""
+        """A decoder for another sequence, or another level, which shares this one's engine."""
         other = copy(self)
-        other.network, other._cache = level or self.network, Cache(self.network.shape)
+        other.network, other.cache = level or self.network, Cache(self.network.shape)
         return other
 
     def advance(self, tokens: Sequence[int]) -> Int64s:
         """Add `tokens` to the sequence in one batch, and give the hidden state after each. A failure adds nothing."""
-        return self.advance_together([(self._cache, tokens)])[0]
+        return self.advance_together([(self.cache, tokens)])[0]
 
     def advance_together(self, sequences: Sequence[tuple[Cache, Sequence[int]]]) -> list[Int64s]:
         """Advance several sequences, each on its own cache, in one pass over the weights."""
-        network, parts, total = self.network, [], 0
+        shape, places = self.network.shape, []
         for cache, tokens in sequences:
             if not cache.length < (stop := cache.length + len(tokens)) <= CONTRACT.position_limit:
                 raise InputError(f"a sequence takes at least one token a call, and {CONTRACT.position_limit:,} in all")
-            rows = slice(total, total := total + len(tokens))
-            parts.append((cache, rows, rope_angles(network.frequencies, cache.length, stop)))
-        hidden = self._embed([token for _, tokens in sequences for token in tokens])
+            if cache.shape != shape:
+                raise ValueError("this cache is of another model")
+            cache.make_room(stop)
+            places += [(cache, position) for position in range(cache.length, stop)]
+        if (
+            rows := immutable([token for _, tokens in sequences for token in tokens])
+        ).dtype.kind != "i" or rows.ndim != 1:
+            raise InputError("tokens must be a list of whole numbers")
+        shape.require_tokens("token", rows.min(), rows.max())
+        from trinet.inference.batch import through_layers
 
-        def attend(index: int, queries: Int64s, keys: Int64s, values: Int64s) -> Int64s:
-            mixed = [
-                self._attention.attend(
-                    queries[rows],
-                    keys[rows],
-                    values[rows],
-                    angles,
-                    cache.layers[index],
-                    cache.length,
-                    network.layers[index].window,
-                )
-                for cache, rows, angles in parts
-            ]
-            return np.concatenate(mixed)
-
-        for index, layer in enumerate(network.layers):
-            hidden += self._sublayer(layer, ATTENTION, partial(attend, index), hidden)
-            hidden += self._sublayer(layer, FEED_FORWARD, partial(gated, function=network.gate), hidden)
-        states = [hidden[rows] for _, rows, _ in parts]
+        hidden = through_layers(self.network, self._engine, rows, places)
         for cache, tokens in sequences:
             cache.length += len(tokens)
-        return states
+        return [hidden[a:b] for a, b in pairwise(accumulate((len(tokens) for _, tokens in sequences), initial=0))]
 
     def logits(self, hidden: Int64s) -> Logits:
-        head = self.network.head
-        inputs = quantise(normalise(hidden, self.network.final_norm), CONTRACT.operand_limit)
-        sums = self._head.multiply(inputs.codes, head.codes, head)
-        logits = dequantise(sums, inputs, head.scales, CONTRACT.logit_fraction_bits)
-        require_bits(magnitude(logits).bit_length(), 31, "a logit")
-        return logits.astype("<i4")
+        if (hidden := np.ascontiguousarray(hidden, np.int64)).shape[1:] != (self.network.shape.width,):
+            raise InputError(f"hidden states are rows of {self.network.shape.width}, as `advance` gives them")
+        from trinet.inference.batch import through_head
+
+        return through_head(self.network, hidden)
 
     def logit_rows(self, hidden: Int64s) -> Iterator[Logits]:
         """The logits of each position in turn, worked out in blocks so that a long sequence's are never all held."""
         size = max(BLOCK_LOGITS // self.network.shape.vocabulary, 1)
         for start in range(0, len(hidden), size):
             yield from self.logits(hidden[start : start + size])
-
-    def _embed(self, tokens: Sequence[int]) -> Int64s:
-        embedding = self.network.embedding
-        if (rows := immutable(tokens)).dtype.kind != "i" or rows.ndim != 1:
-            raise InputError("tokens must be a list of whole numbers")
-        self.network.shape.require_tokens("token", min(tokens), max(tokens))
-        values = embedding.codes[rows] * embedding.scales.multipliers[rows, None]
-        return rescale(values, np.array([embedding.scales.exponent + CONTRACT.fraction_bits]))
-
-    def _sublayer(self, layer: Layer, sublayer: Sublayer, mix: Callable[..., Int64s], hidden: Int64s) -> Int64s:
-        read = self._project(layer, normalise(hidden, layer.norms[sublayer.norm]), *sublayer.readers)
-        return self._project(layer, mix(*read), sublayer.writer)[0]
-
-    def _project(self, layer: Layer, activations: Int64s, *kinds: str) -> list[Int64s]:
-        outputs = []
-        for quantiser, sharing in groupby((layer.linears[kind] for kind in kinds), lambda linear: linear.quantiser):
-            linears = list(sharing)
-            inputs = quantise(
-                normalise(activations, quantiser.norm) if quantiser.norm else activations,
-                quantiser.limit,
-                quantiser.rotation,
-            )
-            products = self._engine.multiply([linear.matrix for linear in linears], inputs.codes)
-            for sums, linear in zip(products, linears, strict=True):
-                output = dequantise(sums, inputs, linear.scales) + (0 if linear.bias is None else linear.bias)
-                if norm := layer.norms.get(HEAD_NORMS.get(linear.matrix.kind, "")):
-                    output = normalise(output.reshape(-1, self.network.shape.head_size), norm).reshape(output.shape)
-                outputs.append(output)
-        return outputs

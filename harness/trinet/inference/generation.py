@@ -7,9 +7,7 @@ from typing import Any, Literal
 from trinet.core.challenge import derived_seed
 from trinet.core.errors import InputError
 from trinet.engine.base import Engine
-from trinet.engine.matmul import FLOAT64, Matmul
 from trinet.inference.decoder import Logits
-from trinet.inference.parallel import threads_for
 from trinet.inference.prompt import prompt_tokens
 from trinet.inference.router import RoutedDecoder
 from trinet.inference.sampler import Sampler
@@ -39,9 +37,8 @@ class Generation(TextWork):
         seed: int | None = None,
         chat: bool = True,
         challenge: bytes | None = None,
-        matmul: Matmul = FLOAT64,
     ) -> None:
-        super().__init__(model, challenge, matmul)
+        super().__init__(model, challenge)
         if seed is None:
             seed = derived_seed(self.challenge, SEED_PURPOSE)
         self.sampler = Sampler(temperature, seed)
@@ -83,19 +80,18 @@ class Generation(TextWork):
         routed, sequence = RoutedDecoder(self.model, self._start(engine)), list(self.prompt_tokens)
         size = PROMPT_BATCH if engine.sums_rows else CHUNKED_PROMPT_BATCH
         while self.ended_by is None:
-            with threads_for(self.model.shape):
-                hidden = routed.advance(batch := sequence[routed.decoder.position :][:size])
-                self.task.on_pass(batch)
-                self.left_envelope_at = routed.left_at
-                if routed.outside == "abstain":
-                    self.ended_by = "abstention"
-                    return
-                if routed.outside and routed.left_at is not None:
-                    self.task.on_escalation(routed.left_at)
-                    routed.escalate()
-                if routed.decoder.position < len(sequence):
-                    continue
-                sequence.append(self.choose(routed.decoder.logits(hidden[-1:])[0]))
+            hidden = routed.advance(batch := sequence[routed.decoder.position :][:size])
+            self.task.on_pass(batch)
+            self.left_envelope_at = routed.left_at
+            if routed.outside == "abstain":
+                self.ended_by = "abstention"
+                return
+            if routed.outside and routed.left_at is not None:
+                self.task.on_escalation(routed.left_at)
+                routed.escalate()
+            if routed.decoder.position < len(sequence):
+                continue
+            sequence.append(self.choose(routed.decoder.logits(hidden[-1:])[0]))
             if sequence[-1] not in self.model.stop_tokens:
                 yield sequence[-1]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trinet.core.trits import Int64s
 from trinet.inference.decoder import Decoder, Logits
-from trinet.inference.fixed_point import Int64s
 from trinet.model.network import Outside
 from trinet.model.types import Model
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
-from trinet.inference.attention import decay
 from trinet.inference.decoder import Logits
+from trinet.inference.tables import tables
 
 COLDEST, HOTTEST = 0.001, 100
 SEED_BYTES = 32
@@ -37,6 +37,11 @@ class Sampler:
             return int(logits.argmax())
         inverse = round((1 << CONTRACT.fraction_bits) / Fraction(self.temperature))
         gaps = int(logits.max()) - logits.astype(np.int64)
-        bounds = decay(gaps, np.array([inverse]), CONTRACT.logit_fraction_bits + CONTRACT.fraction_bits).cumsum()
+        bits = CONTRACT.logit_fraction_bits + CONTRACT.fraction_bits
+        scaled, drop = (
+            np.minimum(gaps, (CONTRACT.table_range << bits) // inverse + 1) * inverse,
+            bits - CONTRACT.table_step_bits,
+        )
+        bounds = tables().exp.take(scaled + (1 << drop - 1) >> drop, mode="clip").cumsum()
         digest = hashlib.sha256(self.seed.to_bytes(SEED_BYTES, "big") + step.to_bytes(8, "big")).digest()
         return int(bounds.searchsorted(int.from_bytes(digest, "big") % int(bounds[-1]), "right"))

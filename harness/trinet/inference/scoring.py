@@ -11,11 +11,10 @@ import numpy as np
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
+from trinet.core.threads import map_in_order
+from trinet.core.trits import Int64s
 from trinet.engine.base import Engine
-from trinet.engine.matmul import FLOAT64, Matmul
 from trinet.inference.decoder import Logits
-from trinet.inference.fixed_point import Int64s
-from trinet.inference.parallel import map_in_order
 from trinet.inference.router import RoutedDecoder
 from trinet.inference.text_work import TextWork
 from trinet.model.types import Model
@@ -39,9 +38,8 @@ class Scoring(TextWork):
         context: int | None = None,
         *,
         challenge: bytes | None = None,
-        matmul: Matmul = FLOAT64,
     ) -> None:
-        super().__init__(model, challenge, matmul)
+        super().__init__(model, challenge)
         model.shape.require_tokens("start token", model.start_token)
         if context is None:
             context = min(DEFAULT_CONTEXT, model.context)

@@ -9,7 +9,6 @@ from trinet.core.hashing import json_sha256
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.task import Task
 from trinet.engine.base import Engine
-from trinet.engine.matmul import Matmul
 from trinet.inference.conformance import ProbedEngine
 from trinet.inference.decoder import Decoder
 from trinet.inference.tables import tables
@@ -19,11 +18,10 @@ from trinet.model.types import Model
 class TextWork(ABC):
     """Checks its input when it is made, before any engine is needed."""
 
-    def __init__(self, model: Model, challenge: bytes | None, matmul: Matmul) -> None:
+    def __init__(self, model: Model, challenge: bytes | None) -> None:
         self.model = model
         self.challenge = new_challenge() if challenge is None else checked_challenge(challenge)
         self.task = Task()
-        self._matmul = matmul
         self._logits_hash = hashlib.sha256()
         self._probed: ProbedEngine | None = None
 
@@ -59,4 +57,4 @@ class TextWork(ABC):
         if self._probed:
             raise RuntimeError("this work has run already; a new run needs a new object and a fresh challenge")
         self._probed = ProbedEngine(engine, self.challenge, self.task)
-        return Decoder(self.model.network, self._probed, self._matmul)
+        return Decoder(self.model.network, self._probed)

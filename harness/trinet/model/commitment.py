@@ -3,14 +3,15 @@
 A later feature adds its key only to networks that use it.
 """
 
-import hashlib
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.core.hashing import json_sha256
+from trinet.core.hashing import array_sha256, json_sha256
+from trinet.core.matrix import PackedMatrix
+from trinet.core.packing import Packed
 from trinet.model.network import Layer, Linear, Network, Norm, Router, Scales, TokenRows
 
 Encoded = dict[str, object]
@@ -51,8 +52,9 @@ def _layer(layer: Layer) -> Encoded:
 
 def _linear(linear: Linear) -> Encoded:
     planes, rounding = linear.matrix.planes, linear.quantiser
+    weights = linear.matrix.packed if isinstance(linear.matrix, PackedMatrix) else linear.matrix.weights
     return {
-        "matrix": {"planes": planes, "weights": _array(linear.matrix.weights, "int8" if planes <= 5 else "int16")},
+        "matrix": {"planes": planes, "weights": _array(weights, "int8" if planes <= 5 else "int16")},
         "scales": _scales(linear.scales),
         **({} if linear.bias is None else {"bias": _array(linear.bias, "int64")}),
         "feed": {
@@ -75,6 +77,5 @@ def _scales(scales: Scales) -> Encoded:
     return {"multipliers": _array(scales.multipliers, "int64"), "exponent": scales.exponent}
 
 
-def _array(values: NDArray[Any], kind: str) -> list[object]:
-    data = np.ascontiguousarray(values, np.dtype(kind).newbyteorder("<")).data
-    return [kind, values.shape, hashlib.sha256(data).hexdigest()]
+def _array(values: NDArray[Any] | Packed, kind: str) -> list[object]:
+    return [kind, values.shape, values.sha256 if isinstance(values, Packed) else array_sha256(np.asarray(values, kind))]

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -11,12 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from trinet.core.errors import InputError
+from trinet.core.matrix import PackedMatrix
 from trinet.core.numeric_contract import CONTRACT
 from trinet.model.formats import COMPILED_MANIFEST, tc02
-from trinet.model.formats.stored import StoredModel, build_model
+from trinet.model.formats.stored import Rounded, StoredModel, build_model, read_matrix, round_model
 from trinet.model.types import Model
 
 DEFAULT_PLANES = 5
+LARGE_MODEL = 1 << 25
+"""From this many block weights on, a model is held packed, and kept in the cache."""
 HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<file>\w[\w./-]*))?", re.ASCII)
 FILE_SUFFIXES = (".tc02", ".gguf", ".safetensors", ".bin")
 
@@ -47,7 +51,22 @@ def read_model(
         path, name = locate(source)
         if _magic(path) == tc02.MAGIC:
             return tc02.read_tc02(path, name)
-        return build_model(open_stored(path), name, planes)
+        stored = open_stored(path)
+        return build_model(stored, name, _rounded(stored, path, planes))
+
+
+def _rounded(stored: StoredModel, path: Path, planes: int) -> Rounded:
+    if stored.shape.layers * sum(rows * columns for rows, columns in stored.shape.matrices().values()) < LARGE_MODEL:
+        return round_model(stored, planes)
+    from trinet.model.store import kept
+
+    folder = path if path.is_dir() else path.parent if path.suffix == ".safetensors" else None
+    files = [path, *sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])] if folder else [path]
+    rounded = kept(files, planes, partial(round_model, stored, planes, packed=True))
+    for matrix in rounded.network.matrices:
+        assert isinstance(matrix, PackedMatrix)
+        matrix.comes_from(partial(read_matrix, stored, matrix.layer, matrix.kind, planes))
+    return rounded
 
 
 def source_sha256(source: str | PathLike[str]) -> str:

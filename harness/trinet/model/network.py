@@ -1,6 +1,7 @@
 """Everything that decides a model's logits. It is integers only, so a forward pass meets no float."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from trinet.core.errors import InputError
 from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
+from trinet.core.packing import Packed, pack
 from trinet.core.trits import largest
 from trinet.model.architectures.block import PROJECTIONS
 
@@ -124,7 +126,7 @@ class Linear:
         if not 1 <= matrix.planes <= CONTRACT.plane_limit:
             raise ValueError(f"a matrix has 1 to {CONTRACT.plane_limit} planes")
         limit = largest(matrix.planes)
-        if matrix.weights.min() < -limit or matrix.weights.max() > limit:
+        if not matrix.fits:
             row, column = np.argwhere((matrix.weights < -limit) | (matrix.weights > limit))[0]
             raise InputError(
                 f"weight {matrix.weights[row, column]} is outside -{limit}..{limit}, "
@@ -141,11 +143,15 @@ class Linear:
 class TokenRows:
     """The embedding or the head: a row of codes and a scale for each token. The host multiplies by these itself."""
 
-    codes: NDArray[np.int16]
+    codes: NDArray[np.int16] | Packed
     scales: Scales
 
     def __post_init__(self) -> None:
         self.scales.require_bits(row_scale_bits(self.codes.shape[1], CONTRACT.operand_limit, CONTRACT.operand_limit))
+
+    @cached_property
+    def packed(self) -> Packed:
+        return self.codes if isinstance(self.codes, Packed) else pack(self.codes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,7 @@ class RowCheck:
         self.results = {
             matrix.name: MatrixResult(matrix.name, matrix.rows * len(vectors)) for matrix, vectors in assignments
         }
-        self._task = task
+        self._task, self._original = task, lru_cache(8)(lambda matrix: matrix.original())
         self._assignments = {assignment.matrix.name: assignment for assignment in assignments}
         self._exact = {matrix.name: np.zeros(matrix.rows, np.int64) for matrix, _ in assignments}
 
@@ -57,7 +57,7 @@ class RowCheck:
         (part,), (got,), (complete,) = work.stack, work.products(), work.complete()
         matrix, vectors = self._assignments[part.name]
         rows = slice(part.first_row, part.first_row + part.rows)
-        due = row_sums(matrix.part(rows.start, rows.stop), work.vectors)
+        due = row_sums(self._original(matrix).part(rows.start, rows.stop), work.vectors)
         exact = got == due
 
         def describe(vector: int, row: int) -> Failure:

@@ -7,7 +7,7 @@ from trinet.cli.display import spinner, tell
 from trinet.cli.log_options import add_log_options, log_facts, signing_key_from
 from trinet.cli.model_options import add_stop_option, assessment_of, model_from
 from trinet.cli.options import whole_number
-from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
+from trinet.cli.text_commands import add_text_options, conclude, on_chosen_port
 from trinet.core.errors import InputError
 from trinet.core.text import printable
 from trinet.engine.base import Engine
@@ -38,7 +38,6 @@ def main(args: argparse.Namespace) -> int:
         seed=args.seed,
         chat=not args.raw,
         challenge=args.challenge,
-        matmul=host_matmul(args),
     )
 
     def stream(engine: Engine) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from trinet.cli.display import progress_bar, say
 from trinet.cli.model_options import assessment_of, model_from
 from trinet.cli.options import whole_number
-from trinet.cli.text_commands import add_text_options, conclude, host_matmul, on_chosen_port
+from trinet.cli.text_commands import add_text_options, conclude, on_chosen_port
 from trinet.core.files import read_text
 from trinet.inference.scoring import DEFAULT_CONTEXT, LONGEST_TEXT, Score, Scoring
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     text = read_text(args.file, LONGEST_TEXT)
-    scoring = Scoring(model_from(args), text, args.context, challenge=args.challenge, matmul=host_matmul(args))
+    scoring = Scoring(model_from(args), text, args.context, challenge=args.challenge)
     with progress_bar("tokens") as show:
         outcome = on_chosen_port(args, lambda engine: scoring.run(engine, show), scoring.task)
     figures, result = dict.fromkeys(Score._fields), f"{scoring.scored:,} of {len(scoring.tokens):,} tokens"

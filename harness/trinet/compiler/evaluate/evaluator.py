@@ -10,7 +10,7 @@ from trinet.compiler.evaluate.readings import Comparer, Reading, Task, arithmeti
 from trinet.compiler.progress import Step, unseen
 from trinet.compiler.reference.float_pass import Reference, Singles, batches
 from trinet.core.errors import InputError, LinkError, TrinetError
-from trinet.inference.parallel import map_in_order
+from trinet.core.threads import map_in_order
 from trinet.model.network import Network
 
 Workers = Callable[[Comparer, Sequence[Task]], Generator[list[Reading], None, None]]

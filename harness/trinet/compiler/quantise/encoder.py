@@ -21,7 +21,7 @@ from trinet.compiler.reference.symmetry import (
     rescaled,
     row_factors,
 )
-from trinet.inference.parallel import map_in_order
+from trinet.core.threads import map_in_order
 from trinet.model.network import Layer, Linear, Network, Norm
 from trinet.model.quantise import to_norm
 

@@ -13,7 +13,7 @@ from scipy.linalg.blas import ssyrk
 
 from trinet.compiler.progress import Step, unseen
 from trinet.compiler.reference.float_pass import Key, Reference, Singles, Taps, Tokens, batches, softmax
-from trinet.inference.parallel import map_in_order
+from trinet.core.threads import map_in_order
 
 
 class Curvature(NamedTuple):

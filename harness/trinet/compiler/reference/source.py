@@ -8,7 +8,7 @@ from trinet.compiler.reference.float_pass import Reference
 from trinet.core.errors import InputError
 from trinet.model.architectures.block import SUBLAYERS
 from trinet.model.formats import COMPILED_MANIFEST
-from trinet.model.formats.stored import build_model
+from trinet.model.formats.stored import build_model, round_model
 from trinet.model.load import locate, naming, open_stored
 from trinet.model.network import Network
 from trinet.model.types import Model
@@ -24,7 +24,7 @@ def open_source(source: str | PathLike[str]) -> tuple[Reference, Model]:
         if (path / COMPILED_MANIFEST).exists() or path.suffix == ".tc02":
             raise InputError("it is in planes already; give the float model")
         stored = open_stored(path)
-        reference, model = Reference.of(stored), build_model(stored, name, planes=1)
+        reference, model = Reference.of(stored), build_model(stored, name, round_model(stored, planes=1))
         _require_faithful_gains(reference, model.network)
         return reference, model
 

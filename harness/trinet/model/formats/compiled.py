@@ -122,7 +122,7 @@ def write_compiled(folder: Path, model: Model, levels: list[list[int]], route: R
     )
     token_rows = {"embedding": network.embedding} | ({} if tied else {"head": network.head})
     files: list[Tensors] = [{} for _ in levels]
-    files[0] |= {name: rows.codes for name, rows in token_rows.items()}
+    files[0] |= {name: rows.codes[:] for name, rows in token_rows.items()}
     for index, matrix in enumerate(model.matrices):
         digits = to_digits(matrix.weights, matrix.planes)[::-1].reshape(matrix.planes, -1)
         for tensors, (start, stop) in zip(files, pairwise([0, *(planes[index] for planes in levels)]), strict=True):

@@ -2,16 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
+from trinet.core.matrix import Matrix, PackedMatrix
 from trinet.core.numeric_contract import CONTRACT
+from trinet.core.packing import pack
 from trinet.core.trits import Bytes, Trits
 from trinet.model.architectures.block import EMBEDDING, FINAL_NORM, HEAD, NORMS, Architecture, TensorName
-from trinet.model.network import Gate, InputQuantiser, Layer, Linear, Network, Norm, Shape
+from trinet.model.network import Gate, InputQuantiser, Layer, Linear, Network, Norm, Shape, TokenRows
 from trinet.model.quantise import Floats, find_trits, planar_linear, ternary_linear, to_norm, to_token_rows
 from trinet.model.text.tokenizer import Tokenizer
 from trinet.model.types import Model
@@ -80,30 +83,52 @@ class StoredModel(ABC):
         return to_norm(self._floats(f"{self._stem(name, layer)}.weight", channels), self.epsilon)
 
 
-def build_model(stored: StoredModel, name: str, planes: int) -> Model:
+class Rounded(NamedTuple):
+    """All that it takes reading every tensor to know."""
+
+    network: Network
+    sha256: str
+    planes: int | None
+    """Those to which float matrices were rounded, if there were any."""
+
+
+def round_model(stored: StoredModel, planes: int, packed: bool = False) -> Rounded:
     """Ternary matrices are kept as they are. Every other one is rotated and rounded to `planes` planes."""
-    shape = stored.shape
-    embedding = to_token_rows(stored.embedding())
-    layers, any_rounded = [], False
+
+    def token_rows(weights: Floats) -> TokenRows:
+        rows = to_token_rows(weights)
+        return replace(rows, codes=pack(rows.codes[:], hashed=True)) if packed else rows
+
+    shape, embedding, layers, any_rounded = stored.shape, token_rows(stored.embedding()), [], False
     for index in range(shape.layers):
         layers.append(layer := Layer(stored.layer_norms(index), {}))
         for kind in shape.matrices():
-            layer.linears[kind], rounded = _linear(stored, index, kind, planes)
+            linear, rounded = _linear(stored, index, kind, planes)
+            layer.linears[kind] = replace(linear, matrix=PackedMatrix(linear.matrix)) if packed else linear
             any_rounded |= rounded
-    head = embedding if (rows := stored.head()) is None else to_token_rows(rows)
+    head = embedding if (rows := stored.head()) is None else token_rows(rows)
     network = Network(shape, stored.gate, stored.frequencies, embedding, layers, stored.final_norm(), head)
     if stored.unread:
         raise InputError(f"the tensor {min(stored.unread)} has no place in a supported architecture")
+    return Rounded(network, stored.sha256(), planes if any_rounded else None)
+
+
+def read_matrix(stored: StoredModel, layer: int, kind: str, planes: int) -> Matrix:
+    return _linear(stored, layer, kind, planes)[0].matrix
+
+
+def build_model(stored: StoredModel, name: str, rounded: Rounded) -> Model:
+    shape = stored.shape
     return Model(
         name,
-        stored.sha256(),
-        network,
+        rounded.sha256,
+        rounded.network,
         min(stored.context, CONTRACT.position_limit),
         stored.load_tokenizer,
         stored.start_token,
         tuple(token for token in stored.stop_tokens if 0 <= token < shape.vocabulary),
         stored.chat_template,
-        rounded_to=planes if any_rounded else None,
+        rounded_to=rounded.planes,
     )
 
 

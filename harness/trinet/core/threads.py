@@ -1,65 +1,66 @@
-"""Decides how threads are used.
+"""Decides how threads are used. A sequence a thread is best, and BLAS and the kernels then keep to one."""
 
-Left to itself, BLAS shares out only the products, and its threads spin while they wait, which is slow on a busy
-machine. A sequence a thread shares out the integer steps too.
-"""
-
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
-from trinet.model.network import Shape
+from trinet.core.errors import require_whole
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_THREADS = 8
-SMALL_MATRIX = 1 << 19
 
 
 class _OneBlasThread:
     """BLAS's thread count belongs to the process, so the first to enter sets it and the last to leave resets it."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._usual = Lock(), 0, 1
+        self._lock, self.users, self._usual = Lock(), 0, 1
         self._limit: Any = None
 
     def usual(self) -> int:
         with self._lock:
-            return self._usual if self._users else _blas_threads()
+            return self._usual if self.users else _blas_threads()
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
+            if not self.users:
                 self._usual, self._limit = _blas_threads(), _blas().limit(limits=1)
-            self._users += 1
+            self.users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._users -= 1
-            if not self._users:
+            self.users -= 1
+            if not self.users:
                 self._limit.restore_original_limits()
 
 
 _ONE_BLAS_THREAD = _OneBlasThread()
 
 
-def threads_for(shape: Shape) -> AbstractContextManager[object]:
-    """Holds BLAS to one thread for a model whose matrices are too small to repay a second."""
-    return _ONE_BLAS_THREAD if shape.width * shape.feed_forward < SMALL_MATRIX else nullcontext()
+def usable_threads() -> int:
+    """For one product: each CPU that this process may use, or `TRINET_THREADS`, unless sequences already have them."""
+    return 1 if _ONE_BLAS_THREAD.users else _allowed_threads()
+
+
+@cache
+def _allowed_threads() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    stated = os.environ.get("TRINET_THREADS") or str(min(cpus, MOST_THREADS))
+    return require_whole("TRINET_THREADS", int(stated) if stated.isdecimal() else None, 1, 256)
 
 
 def map_in_order(
     function: Callable[[Item], Result], items: Sequence[Item], parallel: bool
 ) -> Generator[Result, None, None]:
     """Uses as many threads as BLAS was allowed, and holds BLAS to one until the generator is closed."""
-    threads = min(_ONE_BLAS_THREAD.usual(), len(items), MOST_THREADS)
+    threads = min(_ONE_BLAS_THREAD.usual(), len(items), _allowed_threads())
     if threads < 2 or not parallel:
         yield from map(function, items)
         return
@@ -83,4 +84,6 @@ def _blas_threads() -> int:
 
 @cache
 def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController().select(user_api="blas")

@@ -1,0 +1,80 @@
+"""How kernels are compiled, and how they reach memory that Python holds for them."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from trinet.core.cache import cache_folder, source_sha256
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Record = Any
+"""One element of a structured array, whose fields Numba gives as attributes."""
+int64: Callable[[int], int] = np.int64  # type: ignore[assignment]
+"""For a constant argument, which Numba would otherwise compile its callee again for."""
+
+
+def kernel(function: Function) -> Function:
+    """A loop that only other kernels call. No divisor in one can be zero, so none is checked."""
+    return cast(Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
+
+
+def entry(signature: str) -> Callable[[Function], Function]:
+    """A loop that Python calls, without the GIL. It is compiled once, and then comes from the cache if that is whole.
+
+    Numba's own check sees neither damage nor a change to a callee's file, and either would give wrong numbers.
+    """
+
+    def compiled(function: Function) -> Any:
+        build = partial(numba.njit, signature, error_model="numpy", nogil=True, no_cfunc_wrapper=True)
+        folder = cache_folder(f"kernels/{source_sha256(['core', 'kernels'])[:16]}/{function.__name__}")
+        usual, seal = numba.config.CACHE_DIR, folder / "sha256"
+        try:
+            if not seal.is_file() or seal.read_bytes() != _digest(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+            numba.config.CACHE_DIR = str(folder)
+            loop = build(cache=True)(function)
+            if loop.stats.cache_misses:
+                seal.write_bytes(_digest(folder))
+        except OSError:
+            return build()(function)
+        finally:
+            numba.config.CACHE_DIR = usual
+        return loop
+
+    return compiled
+
+
+def _digest(folder: Path) -> bytes:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.rglob("*.nb[ic]")))).digest()
+
+
+def record(fields: str) -> np.dtype[np.void]:
+    return np.dtype([(name, np.int64) for name in fields.split()])
+
+
+def address(array: NDArray[Any] | None) -> int:
+    """The caller keeps the array alive. None is 0."""
+    return 0 if array is None else int(array.__array_interface__["data"][0])
+
+
+@intrinsic
+def pointer(_: Any, at: Any) -> Any:
+    return numba.types.voidptr(at), lambda context, builder, signature, args: builder.inttoptr(
+        args[0], context.get_value_type(signature.return_type)
+    )
+
+
+@kernel
+def view(at: int, size: int, dtype: Any) -> Any:
+    return numba.carray(pointer(at), size, dtype)
