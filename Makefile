@@ -51,7 +51,7 @@ flash: .venv/.base
 	$(BIN)/trinet flash "$(BIT)" --cable "$(CABLE)" $(ARGS)
 
 reports: .venv/.synth
-	$(BIN)/python -m trinet_rtl.flow.reports bitstreams $(ARGS)
+	$(BIN)/python -m trinet_rtl.toolchains.reports bitstreams $(ARGS)
 
 simulators:
 	scripts/need iverilog verilator g++

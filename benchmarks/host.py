@@ -19,6 +19,7 @@ from trinet.session import session
 from trinet.session.v1_groups import Nonces
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.node import KINDS
 from trinet.wire.v1 import REQUEST_SIZE
 from trinet_sim.port import simulated_node
 
@@ -94,16 +95,16 @@ def command(*options: str) -> tuple[int, int]:
 
 def simulated(engine: str, clocks_a_bit: int, plan: Plan) -> Callable[[], int]:
     def work() -> int:
-        with closing(simulated_node(engine, DEFAULT_NODE_ID, False, clocks_a_bit)) as link:
+        with closing(simulated_node(engine, KINDS["small"], clocks_a_bit)) as link:
             return verified_jobs(link, plan)
 
-    simulated_node(engine, DEFAULT_NODE_ID, False).close()
+    simulated_node(engine, KINDS["small"]).close()
     return work
 
 
 def idle_icarus() -> int:
     """A job's worth of clocks at 2 a bit, with nothing on the line: the least that a job could cost."""
-    with closing(simulated_node("icarus", DEFAULT_NODE_ID, False)) as link:
+    with closing(simulated_node("icarus", KINDS["small"])) as link:
         link.simulator.run(IDLE_JOBS * REQUEST_SIZE * 10 * 2)
     return IDLE_JOBS
 

@@ -14,7 +14,7 @@ from trinet.link.usb_bridge import DEFAULT_BAUD, actual_baud
 from trinet.model.types import Model
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
-from trinet_rtl.baud import CLOCK_HZ
+from trinet.wire.node import KINDS, NodeSpec
 from trinet_sim.bridge import Bridge, TimedNode
 from trinet_sim.ethernet import EthernetNode, SimulatedNetwork
 from trinet_sim.port import simulated_node
@@ -72,17 +72,17 @@ def uart_token(model: Model, protocol: str, baud: int = DEFAULT_BAUD, rtscts: bo
 
 def rtl_uart_token(model: Model) -> Token:
     """By the RTL's clock count at the board's 87.5 clocks a bit. The load before it runs at 2, so it is not timed."""
-    with closing(simulated_node("verilator", DEFAULT_NODE_ID, full=True)) as node:
+    with closing(simulated_node("verilator", KINDS["resident"])) as node:
         simulator = node.simulator
 
         def slow_down() -> None:
-            simulator.clocks_a_bit = CLOCK_HZ / actual_baud(DEFAULT_BAUD)
+            simulator.clocks_a_bit = NodeSpec.clock_hz / actual_baud(DEFAULT_BAUD)
 
-        return _timed(Bridge(simulator), model, "resident", lambda: simulator.clocks / CLOCK_HZ, slow_down)
+        return _timed(Bridge(simulator), model, "resident", lambda: simulator.clocks / NodeSpec.clock_hz, slow_down)
 
 
 def ethernet_token(model: Model) -> Token:
-    node = EthernetNode(DEFAULT_NODE_ID)
+    node = EthernetNode()
     with closing(node.uart), connect(Connection(node.uart, KEYS, setkey=True)):
         link = SimulatedNetwork(node)
         return _timed(link, model, "resident", link.now)

@@ -12,6 +12,7 @@ import sys
 import threading
 import tty
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from trinet.link.udp import DatagramLink
 from trinet.virtual.faults import Fault, FaultyNode
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.node import KINDS, NodeSpec
 
 ROOT = Path(__file__).parent.parent
 KEY = bytes.fromhex("8f3a61c2d94b07e5a1c8f07b3d92e645")
@@ -66,22 +68,14 @@ def exact(matrix, vectors):
     return vectors.astype(np.int64) @ matrix.weights.astype(np.int64).T
 
 
+def spec_of(node_id=DEFAULT_NODE_ID, capacity=NodeSpec.weight_words, **others):
+    return replace(KINDS["resident" if capacity else "small"], node_id=node_id, weight_words=capacity, **others)
+
+
 def keyed_node(fault=None, **options):
-    node = FaultyNode(Fault.parse(fault), **options) if fault else VirtualNode(**options)
+    node = FaultyNode(Fault.parse(fault), spec_of(**options)) if fault else VirtualNode(spec_of(**options))
     node.feed(b"\xaa\x55\x02" + os.urandom(4) + KEY + b"\0")
     return node
-
-
-class Mac32Only(VirtualNode):
-    """The first bitstream in the field: it has SETKEY, and answers every other opcode as a MAC32."""
-
-    def __init__(self, node_id=DEFAULT_NODE_ID):
-        super().__init__(node_id, capacity=0)
-
-    def answer(self, frame):
-        if frame[0] == 2:
-            return super().answer(frame)
-        return self._signed(frame, super().answer(b"\1" + frame[1:])[1:2], frame)
 
 
 def run_on(port, model, protocol="mac32", plan=None, progress=lambda done, jobs: None, **options):

@@ -1,1 +1,1 @@
-"""Simulated RTL as a port, its test benches, and a model of the USB bridge."""
+"""Simulated RTL as a port, and a model of the USB bridge."""

@@ -18,7 +18,7 @@ BYTES_AFTER_STOP = 2
 NODE_ANSWER_QUEUE = 2048
 
 
-class Pins(Protocol):
+class UartPins(Protocol):
     """A node at its UART."""
 
     unsent: bytearray
@@ -60,7 +60,7 @@ class Bridge(LocalLink):
 
     def __init__(
         self,
-        pins: Pins,
+        pins: UartPins,
         baud: int = DEFAULT_BAUD,
         rtscts: bool = False,
         stalled: Callable[[float], bool] = lambda now: False,

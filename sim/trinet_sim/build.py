@@ -8,25 +8,26 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
-from ipaddress import IPv4Address
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from platformdirs import user_cache_path
 
+import trinet.core.trits
+import trinet.wire
+import trinet_rtl
 from trinet.core.errors import InputError
-from trinet_rtl.sources import sources_hash
+from trinet.wire.node import NodeSpec
 
 HERE = Path(__file__).parent
 PROGRAMS = {"verilator": ("verilator", "make", "g++"), "icarus": ("iverilog", "vvp")}
 TOP = "simulated"
-NODE_MAC, NODE_IP = bytes.fromhex("02005452494e"), IPv4Address("192.0.2.2")
 
 
 @dataclass(frozen=True)
-class Design:
+class VerilogDesign:
     """A module `simulated` with the ports that the drivers expect."""
 
     verilog: Callable[[], str]
@@ -36,17 +37,23 @@ class Design:
     network: bool = False
 
 
-def own_design(full: bool, network: bool = False) -> Design:
+def own_design(spec: NodeSpec) -> VerilogDesign:
+    # The id and the bit period are inputs, so one simulator serves them all.
+    spec = replace(spec, node_id=NodeSpec.node_id, baud=NodeSpec.baud)
+
     def verilog() -> str:
         # Amaranth is slow to import, and a cached simulator does not need it.
         from trinet_sim.top import simulated_verilog
 
-        return simulated_verilog(full, network)
+        return simulated_verilog(spec, TOP)
 
-    return Design(verilog, f"{full} {network} {sources_hash()} {version('amaranth')}", network=network)
+    folders = Path(trinet_rtl.__file__).parent, Path(trinet.wire.__file__).parent
+    files = sorted([Path(trinet.core.trits.__file__), *(path for folder in folders for path in folder.rglob("*.py"))])
+    sources = _hash(map(Path.read_bytes, files))
+    return VerilogDesign(verilog, f"{spec} {sources} {version('amaranth')}", network=bool(spec.ethernet))
 
 
-def build(engine: str, design: Design, folder: Path, trace: bool = False) -> Path:
+def build(engine: str, design: VerilogDesign, folder: Path, trace: bool = False) -> Path:
     """The built simulator: in the cache if it can be, or else in `folder`."""
     for program in PROGRAMS[engine]:
         if not shutil.which(program):
@@ -73,7 +80,7 @@ def build(engine: str, design: Design, folder: Path, trace: bool = False) -> Pat
     return built
 
 
-def _compile(engine: str, design: Design, folder: Path, trace: bool) -> Path:
+def _compile(engine: str, design: VerilogDesign, folder: Path, trace: bool) -> Path:
     (folder / "simulated.v").write_text(design.verilog(), encoding="utf-8")
     files = [str(path.resolve()) for path in design.files]
     includes = [f"-I{Path(path).parent}" for path in files]

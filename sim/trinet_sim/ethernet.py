@@ -6,11 +6,9 @@ from collections import deque
 from pathlib import Path
 
 from trinet.link.udp import DatagramLink
-from trinet.wire.v2 import UDP_PORT
-from trinet_rtl.baud import CLOCK_HZ, MIN_CLOCKS_A_BIT
-from trinet_sim.build import NODE_IP, NODE_MAC, own_design
-from trinet_sim.port import QUIET_CLOCKS, SimulatedLink
-from trinet_sim.simulator import CLOCKS_A_NIBBLE, IDLE_NIBBLE, Simulator
+from trinet.wire.node import KINDS, EthernetAddress, NodeSpec
+from trinet_sim.port import QUIET_CLOCKS, simulated_node
+from trinet_sim.simulator import CLOCKS_A_NIBBLE, IDLE_NIBBLE
 
 PREAMBLE = b"\x55" * 7 + b"\xd5"
 GAP = IDLE_NIBBLE * 24
@@ -22,9 +20,11 @@ STEP_CLOCKS = 200
 class EthernetNode:
     """Frames go in and come out without preamble and check sequence, as on a TAP device."""
 
-    def __init__(self, node_id: int, waves: Path | None = None) -> None:
-        self.simulator = Simulator("verilator", own_design(full=True, network=True), node_id, MIN_CLOCKS_A_BIT, waves)
-        self.uart = SimulatedLink(self.simulator)
+    def __init__(self, spec: NodeSpec = KINDS["ethernet"], waves: Path | None = None) -> None:
+        assert spec.ethernet
+        self.address, self.clock_hz = spec.ethernet, spec.clock_hz
+        self.uart = simulated_node("verilator", spec, waves=waves)
+        self.simulator = self.uart.simulator
         self.frames = deque[bytes]()
 
     def send(self, frame: bytes) -> None:
@@ -53,7 +53,7 @@ class EthernetNode:
         return frame[HEADERS : HEADERS - 8 + int.from_bytes(frame[38:40])]
 
     def datagram(self, payload: bytes) -> bytes:
-        self.send(udp_frame(payload))
+        self.send(udp_frame(self.address, payload))
         return self.receive(3 * QUIET_CLOCKS) or b""
 
 
@@ -68,17 +68,17 @@ class SimulatedNetwork(DatagramLink):
         self._node = node
 
     def now(self) -> float:
-        return self._node.simulator.clocks / CLOCK_HZ
+        return self._node.simulator.clocks / self._node.clock_hz
 
     def _send(self, datagram: bytes) -> None:
-        self._node.send(udp_frame(datagram))
+        self._node.send(udp_frame(self._node.address, datagram))
 
     def _receive(self, timeout: float) -> bytes | None:
-        return self._node.receive(timeout * CLOCK_HZ)
+        return self._node.receive(timeout * self._node.clock_hz)
 
 
-def udp_frame(payload: bytes) -> bytes:
-    header = struct.pack(">HHIBBH4s4s", 0x4500, 28 + len(payload), 0, 64, 17, 0, HOST_IP, NODE_IP.packed)
+def udp_frame(node: EthernetAddress, payload: bytes) -> bytes:
+    header = struct.pack(">HHIBBH4s4s", 0x4500, 28 + len(payload), 0, 64, 17, 0, HOST_IP, node.ip.packed)
     checksum = (-int.from_bytes(header) % 0xFFFF).to_bytes(2)
-    udp = struct.pack(">4H", HOST_PORT, UDP_PORT, 8 + len(payload), 0)
-    return NODE_MAC + HOST_MAC + b"\x08\x00" + header[:10] + checksum + header[12:] + udp + payload
+    udp = struct.pack(">4H", HOST_PORT, node.udp_port, 8 + len(payload), 0)
+    return node.mac + HOST_MAC + b"\x08\x00" + header[:10] + checksum + header[12:] + udp + payload

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trinet.core.errors import InputError
-from trinet_sim.build import TOP, Design
+from trinet_sim.build import TOP, VerilogDesign
 from trinet_sim.port import SimulatedLink
 from trinet_sim.simulator import Simulator
 
@@ -35,6 +35,6 @@ module {TOP} (input clk, rst, rx, cts_n, input [19:0] period, input [31:0] node_
   {top} node (.{clock}(clk), .{reset}({inverted}rst), .{rx}(rx), .{tx}(tx));
 endmodule
 """
-    link = SimulatedLink(Simulator(engine, Design(lambda: wrapper, None, files), 0, clocks_a_bit, waves))
+    link = SimulatedLink(Simulator(engine, VerilogDesign(lambda: wrapper, None, files), 0, clocks_a_bit, waves))
     link.answerer = f"{top}, as {link.answerer}"
     return link

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trinet.link.base import LocalLink
-from trinet_rtl.baud import MIN_CLOCKS_A_BIT
+from trinet.wire.node import MIN_CLOCKS_A_BIT, NodeSpec
 from trinet_sim.build import own_design
 from trinet_sim.simulator import Simulator
 
@@ -44,6 +44,6 @@ class SimulatedLink(LocalLink):
 
 
 def simulated_node(
-    engine: str, node_id: int, full: bool, clocks_a_bit: float = MIN_CLOCKS_A_BIT, waves: Path | None = None
+    engine: str, spec: NodeSpec, clocks_a_bit: float = MIN_CLOCKS_A_BIT, waves: Path | None = None
 ) -> SimulatedLink:
-    return SimulatedLink(Simulator(engine, own_design(full), node_id, clocks_a_bit, waves))
+    return SimulatedLink(Simulator(engine, own_design(spec), spec.node_id, clocks_a_bit, waves))

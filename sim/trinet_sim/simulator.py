@@ -17,8 +17,8 @@ from threading import Event, Thread
 
 from trinet.core.errors import InputError
 from trinet.link.base import LinkLostError
-from trinet_rtl.baud import period_of
-from trinet_sim.build import Design, build
+from trinet.wire.node import period_of
+from trinet_sim.build import VerilogDesign, build
 
 UNLIMITED = 0xFFFF
 MAX_BYTES_A_COMMAND = 4096
@@ -32,7 +32,7 @@ HUNG_SECONDS, SLOWEST_CLOCK_RATE = 30, 200
 
 class Simulator:
     def __init__(
-        self, engine: str, design: Design, node_id: int, clocks_a_bit: float, waves: Path | None = None
+        self, engine: str, design: VerilogDesign, node_id: int, clocks_a_bit: float, waves: Path | None = None
     ) -> None:
         self.engine, self.node_id, self.clocks_a_bit = engine, node_id, clocks_a_bit
         self.clocks = 0

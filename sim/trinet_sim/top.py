@@ -3,18 +3,15 @@
 from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 
-from trinet_rtl.ethernet.network import Network
-from trinet_rtl.ethernet.packets import Addresses
-from trinet_rtl.node import Node
-from trinet_rtl.verilog import to_verilog
-from trinet_rtl.weight_memory import Geometry
-from trinet_sim.build import NODE_IP, NODE_MAC, TOP
+from trinet.wire.node import NodeSpec
+from trinet_rtl.lib.verilog import to_verilog
+from trinet_rtl.top.node import NodeTop
 
 
 class Simulated(wiring.Component):
     """Inputs and the reset pass a register, since Verilator evaluates all that an input reaches three times a clock."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeTop) -> None:
         self._node = node
         super().__init__(node.signature)
 
@@ -37,6 +34,5 @@ class Simulated(wiring.Component):
         return m
 
 
-def simulated_verilog(full: bool, network: bool) -> str:
-    geometry = Geometry(blocks=False) if full else None
-    return to_verilog(Simulated(Node(geometry, Network(Addresses(NODE_MAC, NODE_IP)) if network else None)), TOP)
+def simulated_verilog(spec: NodeSpec, name: str) -> str:
+    return to_verilog(Simulated(NodeTop(spec, blocks=False)), name)

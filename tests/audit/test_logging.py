@@ -36,6 +36,7 @@ from trinet.log.records import Results, narrowed
 from trinet.log.writer import LogWriter
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.node import NodeSpec
 
 PLAN = Plan(["wq", "gate", "down"], act="int8", vectors=2, challenge=CHALLENGE)
 
@@ -88,7 +89,7 @@ def test_rows_wider_than_the_nodes_store(tmp_path, protocol):
 
 
 def test_a_model_larger_than_the_nodes_memory(tiny, tmp_path):
-    log_text(tmp_path / "log", tiny, tokens=2, port=VirtualLink(VirtualNode(DEFAULT_NODE_ID, 900)), setkey=True)
+    log_text(tmp_path / "log", tiny, tokens=2, port=VirtualLink(VirtualNode(NodeSpec(weight_words=900))), setkey=True)
     passes(tmp_path / "log", tiny)
 
 

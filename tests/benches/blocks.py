@@ -8,7 +8,7 @@ from cocotbext.uart import UartSink, UartSource
 from siphash24 import siphash24
 
 from benches.common import dot, give, pair_trits, pulse, put, reset, start, take, wait, watch
-from trinet_rtl.request_queue import SLOT
+from trinet_rtl.lib.request_queue import ENTRY_SIZE
 
 test = cocotb.test(timeout_time=2, timeout_unit="ms")
 # The reference implementation's first vectors, and the example in the SipHash paper: key 00..0f, message 00 01 02 ...
@@ -205,8 +205,8 @@ async def request_queue_keeps_order_round_the_ring_and_warns_before_it_is_full(d
         length = random.randrange(300)
         dut.writing__offset.value = 26 + length
         await wait(dut, 3)
-        assert dut.crowded.value or not dut.writing__full.value
-        warned |= bool(dut.crowded.value)
+        assert dut.almost_full.value or not dut.writing__full.value
+        warned |= bool(dut.almost_full.value)
         while dut.writing__full.value:
             old_length, byte = held.pop(0)
             dut.reading__offset.value, dut.reading__length.value = 26 + old_length, old_length
@@ -225,10 +225,10 @@ async def request_queue_keeps_order_round_the_ring_and_warns_before_it_is_full(d
 async def request_queue_keeps_its_margins(dut):
     await start(dut, writing__length=2047)
     await pulse(dut, dut.writing__commit)
-    for free, crowded, full in (257, 0, 0), (256, 1, 0), (33, 1, 0), (32, 1, 1):
-        dut.writing__offset.value = 4096 - (SLOT + 2047) - free
+    for free, almost_full, full in (257, 0, 0), (256, 1, 0), (33, 1, 0), (32, 1, 1):
+        dut.writing__offset.value = 4096 - (ENTRY_SIZE + 2047) - free
         await wait(dut, 3)
-        assert (dut.crowded.value, dut.writing__full.value) == (crowded, full)
+        assert (dut.almost_full.value, dut.writing__full.value) == (almost_full, full)
 
 
 @test

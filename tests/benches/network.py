@@ -27,7 +27,7 @@ from benches.packets import (
     who_has,
 )
 from trinet.wire import v2
-from trinet_rtl.ethernet.packets import DESCRIPTOR_SIZE, Kind
+from trinet_rtl.ethernet.packets import DESCRIPTOR_SIZE, PacketKind
 
 test = cocotb.test(timeout_time=2, timeout_unit="ms")
 SENDER = bytes(who_has(NODE_IP))[22:32]
@@ -132,14 +132,14 @@ async def queued(dut, packet, intact=1, full_at=None, size=60):
 async def classifier_queues_what_is_for_this_node(dut):
     await start(dut)
     for packet in who_has(NODE_IP), who_has(NODE_IP, NODE_MAC):
-        assert await queued(dut, packet) == ([descriptor(Kind.ARP, bytes(2), 0)], 0)
+        assert await queued(dut, packet) == ([descriptor(PacketKind.ARP, bytes(2), 0)], 0)
     for payload in INFO, SHORTEST_REQUEST, SHORTEST_REQUEST + b"\x11":
         for packet in datagram(payload), datagram(payload, chksum=0):
-            assert await queued(dut, packet) == ([descriptor(Kind.UDP, PORT, len(payload) - 2) + payload[2:]], 0)
+            assert await queued(dut, packet) == ([descriptor(PacketKind.UDP, PORT, len(payload) - 2) + payload[2:]], 0)
     for size in 0, 19:
         ping = ip(flags="DF", id=0x1111) / ICMP(id=7, seq=0x1111) / (b"\x11" * size)
         echo = bytes(ping[ICMP])
-        assert await queued(dut, ping) == ([descriptor(Kind.ECHO, echo[2:4], size + 4) + echo[4:]], 0)
+        assert await queued(dut, ping) == ([descriptor(PacketKind.ECHO, echo[2:4], size + 4) + echo[4:]], 0)
 
 
 @test
@@ -177,9 +177,9 @@ async def framer_writes_the_headers_that_scapy_does(dut):
     ping = bytes(ICMP(id=0, seq=0xFFF0) / payload)
     arp = ARP(op=2, hwsrc=NODE_MAC, psrc=NODE_IP, hwdst=HOST_MAC, pdst=HOST_IP)
     for kind, port, body, due in [
-        (Kind.UDP, PORT, payload, over_ip / UDP(sport=v2.UDP_PORT, dport=40000, chksum=0) / payload),
-        (Kind.ARP, PORT, b"", to_host / arp),
-        (Kind.ECHO, ping[2:4], ping[4:], over_ip / ICMP(type=0, id=0, seq=0xFFF0) / payload),
+        (PacketKind.UDP, PORT, payload, over_ip / UDP(sport=v2.UDP_PORT, dport=40000, chksum=0) / payload),
+        (PacketKind.ARP, PORT, b"", to_host / arp),
+        (PacketKind.ECHO, ping[2:4], ping[4:], over_ip / ICMP(type=0, id=0, seq=0xFFF0) / payload),
     ]:
         await wait(dut, 20)
         assert not dut.frame__valid.value
@@ -215,7 +215,7 @@ async def offer(dut, entry):
 
 
 @test
-async def responder_copies_a_ping_and_passes_on_the_cores_answer_if_there_is_one(dut):
+async def replier_copies_a_ping_and_passes_on_the_cores_answer_if_there_is_one(dut):
     await start(dut)
 
     async def be_the_core(answer):
@@ -234,9 +234,9 @@ async def responder_copies_a_ping_and_passes_on_the_cores_answer_if_there_is_one
 
     for answer in b"", b"answer":
         core = cocotb.start_soon(be_the_core(answer))
-        replies = [descriptor(Kind.UDP, PORT, len(answer))] * bool(answer)
-        assert await offer(dut, descriptor(Kind.UDP, PORT, 3) + b"ask") == (answer, replies)
+        replies = [descriptor(PacketKind.UDP, PORT, len(answer))] * bool(answer)
+        assert await offer(dut, descriptor(PacketKind.UDP, PORT, 3) + b"ask") == (answer, replies)
         await core
-    for kind, payload in (Kind.ECHO, b"echo this"), (Kind.ARP, b""):
+    for kind, payload in (PacketKind.ECHO, b"echo this"), (PacketKind.ARP, b""):
         head = descriptor(kind, PORT, len(payload))
         assert await offer(dut, head + payload) == (payload, [head])

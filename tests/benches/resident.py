@@ -8,8 +8,9 @@ from cocotb.triggers import Timer
 
 from benches.common import dot, five_trits, pair_trits, pulse, put, start, take, wait
 from trinet.wire import v2
-from trinet_rtl import weight_memory, word_dot
-from trinet_rtl.steps import Target
+from trinet_rtl.control.steps import Target
+from trinet_rtl.datapath import word_dot
+from trinet_rtl.memory import weight_memory
 
 test = cocotb.test(timeout_time=2, timeout_unit="ms")
 WORDS = 5 * 2048
@@ -130,7 +131,7 @@ async def row_engine_reads_a_word_a_clock_and_marks_only_its_last_byte(dut):
 
 
 async def present(dut, header, claimed=b"12345678", computed=b"12345678"):
-    for target, data in (Target.HEADER, header.pack()), (Target.CLAIM, claimed), (Target.COMPARE, computed):
+    for target, data in (Target.HEADER, header.pack()), (Target.TAG, claimed), (Target.COMPARE, computed):
         await put(dut, dut.put, data, 1 << target)
     return bool(dut.admitted.value)
 
@@ -191,7 +192,7 @@ async def arbiter_alternates_between_two_busy_lines(dut):
         assert dut.core_requests__waiting.value
         dut.core_answers__valid.value = 1
         await wait(dut)
-        lines = "core_requests__byte", "core_requests__untrusted", "answers__valid", "network_answers__valid"
+        lines = "core_requests__byte", "core_requests__from_network", "answers__valid", "network_answers__valid"
         turns.append([int(dut[name].value) for name in lines])
         await pulse(dut, dut.core_requests__release)
     assert turns == [[1, 0, 1, 0], [2, 1, 0, 1]] * 2
@@ -232,7 +233,7 @@ async def arbiter_waits_for_the_line_in_hand_and_stays_with_it_while_the_other_i
         await pulse(dut, dut.core_requests__release)
         for _ in range(4):
             await wait(dut)
-            assert (dut.core_requests__waiting.value, dut.core_requests__untrusted.value) == (0, bool(line))
+            assert (dut.core_requests__waiting.value, dut.core_requests__from_network.value) == (0, bool(line))
 
 
 @test
@@ -241,7 +242,7 @@ async def arbiter_does_not_skip_a_line_whose_turn_it_is(dut):
     dut.requests__waiting.value = dut.network_requests__waiting.value = 1
     for network in 0, 1, 0:
         await wait(dut, 3)
-        assert (dut.core_requests__waiting.value, dut.core_requests__untrusted.value) == (1, network)
+        assert (dut.core_requests__waiting.value, dut.core_requests__from_network.value) == (1, network)
         await pulse(dut, dut.core_requests__release, rest=1)
 
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from trinet.cli.main import main
-from trinet_rtl.board.options import BuildOptions
-from trinet_rtl.board.pins import constraints
+from trinet.wire.node import NodeSpec
+from trinet_rtl.boards.pins import constraints
 
 # What each stand-in does when all goes well. The router's lines are in the form that its source prints.
 TOOLS = {
@@ -100,7 +100,6 @@ def test_a_missing_tool_or_database_is_named_and_costs_no_bitstream(toolchain, t
 @pytest.mark.parametrize(
     "options",
     [
-        ["--baud", "20000000"],
         ["--node", "ethernet"],
         ["--ip", "192.0.2.2"],
         ["--node", "ethernet", "--ip", "192.0.2.2", "--mac", "01:00:00:00:00:01"],
@@ -123,8 +122,8 @@ def test_flash_loads_ram_unless_told_otherwise_and_refuses_a_changed_file(toolch
 
 
 def test_the_default_baud_is_exact_and_both_clocks_are_constrained():
-    assert BuildOptions().describe()["baud_error_ppm"] == 0
-    assert constraints(BuildOptions()).splitlines()[-2:] == [
+    assert round(NodeSpec().actual_baud) == NodeSpec.baud
+    assert constraints(NodeSpec()).splitlines()[-2:] == [
         "create_clock -period 5.000 [get_ports clk200_p]",
         "create_clock -period 10.000 [get_nets clk100]",
     ]

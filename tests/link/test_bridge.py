@@ -5,6 +5,7 @@ import pytest
 from support import KEYS, keyed_node, random_matrix, random_vectors, run_on
 from trinet import Connection, Plan, connect
 from trinet.diagnose.linktest import LineTest
+from trinet.wire.node import KINDS
 from trinet_sim.bridge import Bridge, TimedNode
 from trinet_sim.port import simulated_node
 
@@ -40,7 +41,7 @@ def test_flow_control_loses_nothing_under_the_same_stalls(tiny, window):
 
 @pytest.mark.parametrize("wired", [True, False])
 def test_the_gateware_obeys_flow_control(tiny, wired):
-    node = simulated_node("verilator", 0x5452494E, full=False)
+    node = simulated_node("verilator", KINDS["small"])
     bridge = Bridge(node.simulator, rtscts=wired, stalled=lambda now: 0.1 < now % 0.2 < 0.19)
     report = run_on(bridge, tiny, "dot6", window=128, rtscts=True, setkey=True, timeout=0.2)
     node.close()

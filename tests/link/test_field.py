@@ -22,7 +22,6 @@ from precision_support import command
 from support import (
     KEY,
     KEYS,
-    Mac32Only,
     Tampered,
     exact,
     keyed_node,
@@ -39,12 +38,13 @@ from trinet.session.keys import read_keys
 from trinet.virtual.node import VirtualNode
 from trinet.wire import v2
 from trinet.wire.common import DEFAULT_NODE_ID, Op, sign
+from trinet.wire.node import KINDS
 
 TIOCGEXCL = 0x80045440
 
 
 def test_a_node_with_only_mac32_and_setkey(capsys, tiny_path, key_file):
-    with pty_for(Mac32Only()) as port:
+    with pty_for(VirtualNode(KINDS["mac32"])) as port:
         options = "--model", tiny_path, "--port", port, "--keys", key_file, "--setkey"
         texts = [
             json.loads(command(capsys, "generate", "a", "--tokens", 2, "--json", *where)[1])
@@ -57,14 +57,14 @@ def test_a_node_with_only_mac32_and_setkey(capsys, tiny_path, key_file):
         )
         status, _, err = command(capsys, "run", *options, "--protocol", "dot6")
         assert (status, "neither SETX nor DOT6; use --protocol mac32" in err) == (2, True)
-    with pty_for(Mac32Only()) as port:
+    with pty_for(VirtualNode(KINDS["mac32"])) as port:
         status, out, _ = command(capsys, "conform", "--port", port, "--yes")
     assert (status, "12 of 12 clauses of version 1, with SETX and DOT6 absent" in out) == (0, True)
 
 
 def test_a_node_with_setx_and_no_dot6_does_not_conform(capsys):
-    node = Mac32Only()
-    node.answer = lambda frame: (VirtualNode if frame[0] == Op.SETX else Mac32Only).answer(node, frame)
+    node = VirtualNode(KINDS["mac32"])
+    node.answer = lambda frame: setattr(node, "_has_dot6", frame[0] == Op.SETX) or VirtualNode.answer(node, frame)
     with pty_for(node) as port:
         assert command(capsys, "conform", "--port", port, "--yes")[0] == 1
 

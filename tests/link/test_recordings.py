@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import RECORDINGS, keyed_node, recording
+from support import RECORDINGS, keyed_node, recording, spec_of
 from trinet.session.conditions import Flaw, Signer, judge
 from trinet.session.v1_groups import V1Group
 from trinet.virtual.node import VirtualNode
@@ -18,7 +18,7 @@ TEST_KEY = bytes(range(16))
 @pytest.mark.parametrize("name", RECORDINGS)
 @pytest.mark.parametrize("piece", [1, 7, 1000])
 def test_the_virtual_node_reproduces_every_byte(name, piece, capacity):
-    node = VirtualNode(capacity=capacity)
+    node = VirtualNode(spec_of(capacity=capacity))
     for note, request, response in recording(name):
         assert b"".join(node.feed(request[at : at + piece]) for at in range(0, len(request), piece)) == response, note
 

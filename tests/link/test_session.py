@@ -108,8 +108,7 @@ def test_the_first_bad_answer_to_a_request_that_prepares_the_node_ends_the_run(t
 
 
 def test_no_more_is_in_flight_than_the_node_says_that_it_can_hold(tiny, monkeypatch):
-    monkeypatch.setattr("trinet.virtual.resident.REQUEST_BUFFER", 1100)
-    assert run_on(link := Watched(keyed_node()), tiny, "resident").verdict == "pass"
+    assert run_on(link := Watched(keyed_node(request_buffer=1100)), tiny, "resident").verdict == "pass"
     assert 1000 < max(map(len, link.writes)) <= 1100
 
 

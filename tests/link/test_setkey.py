@@ -7,6 +7,7 @@ from trinet import InputError
 from trinet.link.in_process import VirtualLink
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire.node import NodeSpec
 
 SETKEY_AT = 24 + 65 * 24
 ACKNOWLEDGEMENT_AT = 65 * 19
@@ -64,7 +65,7 @@ def test_a_lost_acknowledgement_is_survived_with_a_retry_and_the_key_is_sent_onc
 
 
 def test_the_key_is_chosen_by_the_id_that_answers(tiny):
-    node, its_key = VirtualNode(node_id=0xBEEF), bytes(range(1, 17))
+    node, its_key = VirtualNode(NodeSpec(node_id=0xBEEF)), bytes(range(1, 17))
     assert set_key(node, tiny, keys=KEYS | {0xBEEF: its_key}).node_id == "0x0000BEEF"
     assert node.key == its_key
     with pytest.raises(InputError, match="node 0x0000BEEF answers"):

@@ -20,7 +20,7 @@ from trinet.compiler.design import forecast_load, lowest_passing, prepare
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.ranges import prove_ranges
 from trinet.compiler.evaluate.worst_input import find_worst_input
-from trinet.compiler.quantise.allocation import PlaneOrder, fullest_node, mean_planes
+from trinet.compiler.quantise.allocation import WEIGHT_WORDS, PlaneOrder, fullest_node, mean_planes
 from trinet.compiler.quantise.rounding import round_with_feedback
 from trinet.compiler.quantise.sensitivity import measure_curvature
 from trinet.compiler.reference.symmetry import canonical, disguised
@@ -29,7 +29,6 @@ from trinet.engine.cpu import CpuEngine
 from trinet.inference.decoder import Decoder
 from trinet.model.formats.compiled import with_planes
 from trinet.runner.connection import Connection, connect
-from trinet.wire.node import WEIGHT_WORDS
 
 SEQUENCES = np.random.default_rng(0).integers(260, 300, (60, 25)).tolist()
 PIECES = [Piece("words", str(number), tuple(tokens)) for number, tokens in enumerate(SEQUENCES)]

@@ -2,6 +2,7 @@
 
 import gc
 import re
+from dataclasses import replace
 
 import pytest
 from amaranth.lib.wiring import In
@@ -9,41 +10,41 @@ from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import get_runner
 
 from support import ROOT
-from trinet_rtl.admission import Admission
-from trinet_rtl.arbiter import Arbiter
-from trinet_rtl.chunk_dot import ChunkDot
+from trinet import InputError
+from trinet.wire.node import KINDS, NodeSpec
+from trinet_rtl.control.admission import Admission
+from trinet_rtl.control.arbiter import Arbiter
+from trinet_rtl.control.key_store import KeyStore
+from trinet_rtl.control.program import request
+from trinet_rtl.control.sequencer import Sequencer
+from trinet_rtl.control.steps import Move
+from trinet_rtl.datapath.chunk_dot import ChunkDot
+from trinet_rtl.datapath.row_engine import RowEngine
+from trinet_rtl.datapath.word_dot import WordDot
 from trinet_rtl.ethernet.classifier import Classifier
 from trinet_rtl.ethernet.framer import Framer
-from trinet_rtl.ethernet.network import Network
-from trinet_rtl.ethernet.packets import Addresses
 from trinet_rtl.ethernet.phy_setup import PhySetup
-from trinet_rtl.ethernet.responder import Responder
+from trinet_rtl.ethernet.replier import Replier
 from trinet_rtl.ethernet.rgmii import RgmiiReceiver, RgmiiTransmitter
-from trinet_rtl.key_store import KeyStore
-from trinet_rtl.node import Node
-from trinet_rtl.operand_store import OperandStore
-from trinet_rtl.parser import Parser
-from trinet_rtl.program import request
-from trinet_rtl.ram import Ram
-from trinet_rtl.request_queue import RequestQueue
-from trinet_rtl.row_engine import RowEngine
-from trinet_rtl.sequencer import Sequencer
-from trinet_rtl.siphash import SipHash
-from trinet_rtl.steps import Move
-from trinet_rtl.uart import Receiver, Transmitter
-from trinet_rtl.verilog import ports, to_verilog
-from trinet_rtl.weight_memory import Geometry, WeightMemory
-from trinet_rtl.word_dot import WordDot
-from trinet_sim.build import NODE_IP, NODE_MAC
+from trinet_rtl.lib.ram import Ram
+from trinet_rtl.lib.request_queue import RequestQueue
+from trinet_rtl.lib.siphash import SipHash
+from trinet_rtl.lib.verilog import ports, to_verilog
+from trinet_rtl.memory.operand_store import OperandStore
+from trinet_rtl.memory.weight_memory import WeightMemory
+from trinet_rtl.top.node import NodeTop
+from trinet_rtl.uart.parser import Parser
+from trinet_rtl.uart.serial import Receiver, Transmitter
 
-ADDRESSES = Addresses(NODE_MAC, NODE_IP)
+ADDRESSES = KINDS["ethernet"].ethernet
+FIVE_BANKS = NodeSpec(weight_words=5 * 2048)
 DESIGNS = {
-    "ethernet.ethernet_node": lambda: Node(Geometry(4096, blocks=False), Network(ADDRESSES)),
+    "ethernet.ethernet_node": lambda: NodeTop(replace(KINDS["ethernet"], weight_words=4096), blocks=False),
     "network.rgmii_receiver": RgmiiReceiver,
     "network.rgmii_transmitter": RgmiiTransmitter,
     "network.classifier": lambda: Classifier(ADDRESSES),
     "network.framer": lambda: Framer(ADDRESSES),
-    "network.responder": Responder,
+    "network.replier": Replier,
     "blocks.receiver": Receiver,
     "blocks.transmitter": Transmitter,
     "blocks.siphash": SipHash,
@@ -53,16 +54,16 @@ DESIGNS = {
     "blocks.parser": lambda: Parser(tagged=True),
     "blocks.request_queue": lambda: RequestQueue(4096),
     "blocks.sequencer": lambda: Sequencer([Move(request(0, 4), hash=True), Move(request(0, 4), send=True)]),
-    "resident.weight_memory": lambda: WeightMemory(Geometry(5 * 2048)),
-    "resident.weight_array": lambda: WeightMemory(Geometry(5 * 2048, blocks=False)),
+    "resident.weight_memory": lambda: WeightMemory(5 * 2048),
+    "resident.weight_array": lambda: WeightMemory(5 * 2048, blocks=False),
     "resident.word_dot": WordDot,
-    "resident.row_engine": lambda: RowEngine(Geometry(5 * 2048)),
-    "resident.admission": lambda: Admission(5 * 2048),
+    "resident.row_engine": lambda: RowEngine(FIVE_BANKS),
+    "resident.admission": lambda: Admission(FIVE_BANKS),
     "resident.ram": lambda: Ram(8, 3072),
     "resident.arbiter": Arbiter,
     "resident.phy_setup": lambda: PhySetup(reset_clocks=50),
-    "node.small_node": Node,
-    "node.full_node": lambda: Node(Geometry(4096)),
+    "node.small_node": lambda: NodeTop(KINDS["small"]),
+    "node.full_node": lambda: NodeTop(NodeSpec(weight_words=4096)),
 }
 
 
@@ -101,11 +102,14 @@ def test_bench(name, tmp_path):
     simulate(DESIGNS[name](), *name.split("."), tmp_path)
 
 
-def test_a_geometry_is_whole_banks_that_the_tree_can_reach():
-    assert Geometry(256 * 2048).bank_words == 2048
-    for words in 0, 2047, 257 * 2048:
-        with pytest.raises(ValueError, match="1 to 256 banks"):
-            Geometry(words)
+@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
+def test_a_geometry_that_the_datapath_cannot_serve_is_refused():
+    WeightMemory(256 * 2048)
+    with pytest.raises(InputError, match="at most 524,288 words"):
+        WeightMemory(256 * 2048 + 1)
+    with pytest.raises(ValueError, match="20 lanes"):
+        RowEngine(NodeSpec(lanes=40))
+    gc.collect()
 
 
 @pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")

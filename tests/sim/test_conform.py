@@ -9,9 +9,10 @@ from mutants import output_of
 from support import served, trinet
 
 EXPORT = """
-from trinet_rtl.node import Node
-from trinet_rtl.verilog import to_verilog
-print(to_verilog(Node(), "inner"))
+from trinet.wire.node import KINDS
+from trinet_rtl.top.node import NodeTop
+from trinet_rtl.lib.verilog import to_verilog
+print(to_verilog(NodeTop(KINDS["small"]), "inner"))
 """
 WRAPPER = """
 module mine (input clock, input reset_n, input uart_rx, output uart_tx);
@@ -22,21 +23,24 @@ endmodule
 CONTRACT = ["--top", "mine", "--clocks-per-bit", 2, "--rtl-ports", "clock,~reset_n,uart_rx,uart_tx"]
 MUTANTS = {
     "the key can be overwritten": (
-        ("program.py", 'jump("acknowledge", Condition.KEYED),', ""),
+        ("control/program.py", 'jump("acknowledge", Condition.KEYED),', ""),
         "write-once-key",
     ),
-    "code 3 counts as a trit": (("ternary.py", "a.xor() & b.xor()", "a.any() & b.xor()"), "unused-code"),
-    "+32 overflows": (("chunk_dot.py", "Signal(signed(7))", "Signal(signed(6))"), "extremes"),
-    "the mask is ignored": (("chunk_dot.py", "mask.eq(self.byte)", "mask.eq(63)"), "mask"),
-    "planes are 28 words apart": (("operand_store.py", "word + v1.PLANE_WORDS", "word + 28"), "planes"),
-    "large planes lose a bit": (("operand_store.py", "scaled(self.byte,", "scaled(self.byte[:3],"), "addresses"),
+    "code 3 counts as a trit": (("lib/ternary.py", "a.xor() & b.xor()", "a.any() & b.xor()"), "unused-code"),
+    "+32 overflows": (("datapath/chunk_dot.py", "Signal(signed(7))", "Signal(signed(6))"), "extremes"),
+    "the mask is ignored": (("datapath/chunk_dot.py", "mask.eq(self.byte)", "mask.eq(63)"), "mask"),
+    "planes are 28 words apart": (("memory/operand_store.py", "word + v1.PLANE_WORDS", "word + 28"), "planes"),
+    "large planes lose a bit": (("memory/operand_store.py", "scaled(self.byte,", "scaled(self.byte[:3],"), "addresses"),
     "AA AA 55 is missed": (
-        ("parser.py", "(byte == MAGIC[0])", "(byte == MAGIC[0]) & ~after_first_magic"),
+        ("uart/parser.py", "(byte == MAGIC[0])", "(byte == MAGIC[0]) & ~after_first_magic"),
         "hunting",
     ),
-    "an unkeyed node says 01": (("core.py", "Status.OK, Status.NO_KEY", "Status.OK, Status.OK"), "unkeyed-status"),
-    "an opcode's top bit is ignored": (("core.py", "op == Op.DOT6", "op[:7] == Op.DOT6"), "other-opcodes"),
-    "SipHash rotates by 14": (("siphash.py", "rotate_left(13)", "rotate_left(14)"), "setkey"),
+    "an unkeyed node says 01": (
+        ("control/core.py", "Status.OK, Status.NO_KEY", "Status.OK, Status.OK"),
+        "unkeyed-status",
+    ),
+    "an opcode's top bit is ignored": (("control/core.py", "op == Op.DOT6", "op[:7] == Op.DOT6"), "other-opcodes"),
+    "SipHash rotates by 14": (("lib/siphash.py", "rotate_left(13)", "rotate_left(14)"), "setkey"),
 }
 
 

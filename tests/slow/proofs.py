@@ -6,9 +6,9 @@ from amaranth.lib.fifo import SyncFIFOBuffered
 
 from trinet.link.base import MAX_WINDOW
 from trinet.wire.common import FLUSH
-from trinet_rtl.key_store import KeyStore
-from trinet_rtl.node import ANSWER_QUEUE
-from trinet_rtl.parser import Parser
+from trinet_rtl.control.key_store import KeyStore
+from trinet_rtl.top.node import ANSWER_QUEUE
+from trinet_rtl.uart.parser import Parser
 
 LONGEST_ANSWER = 24
 

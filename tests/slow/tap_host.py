@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 from support import KEY
-from trinet.wire.common import DEFAULT_NODE_ID
 from trinet_sim.ethernet import EthernetNode
 
 TUNSETIFF, TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
@@ -20,7 +19,7 @@ def main(*commands):
     tap = os.open("/dev/net/tun", os.O_RDWR)
     fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH", b"trinet0", TAP_WITHOUT_HEADER))
     subprocess.run("ip addr add 192.0.2.1/24 dev trinet0 && ip link set trinet0 up", shell=True, check=True)
-    node = EthernetNode(DEFAULT_NODE_ID)
+    node = EthernetNode()
     node.uart.write(b"\xaa\x55\x02" + os.urandom(4) + KEY + b"\0")
     for command in commands:
         with subprocess.Popen(command, shell=True) as process:

@@ -9,18 +9,19 @@ import pytest
 
 from mutants import output_of
 from slow.proofs import LONGEST_ANSWER
-from trinet_rtl.program import program
-from trinet_rtl.steps import Condition, Kind, Target, assemble
+from trinet.wire.node import KINDS
+from trinet_rtl.control.program import program
+from trinet_rtl.control.steps import Condition, StepKind, Target, assemble
 
 SEEDED_BUGS = {
-    "key_is_written_once": ("key_store.py", "self.put & ~self.locked", "self.put"),
-    "small_parser_returns_to_idle": ("parser.py", "len(MAGIC) - 1", "len(MAGIC)"),
+    "key_is_written_once": ("control/key_store.py", "self.put & ~self.locked", "self.put"),
+    "small_parser_returns_to_idle": ("uart/parser.py", "len(MAGIC) - 1", "len(MAGIC)"),
     "full_parser_returns_to_idle": (
-        "parser.py",
+        "uart/parser.py",
         "queue.offset.eq(queue.offset + 1)",
         "queue.offset.eq(queue.offset + byte.any())",
     ),
-    "answer_queue_never_overflows": ("node.py", "ANSWER_QUEUE = 2048", "ANSWER_QUEUE = 16"),
+    "answer_queue_never_overflows": ("top/node.py", "ANSWER_QUEUE = 2048", "ANSWER_QUEUE = 16"),
 }
 JOB = """
 [options]
@@ -70,12 +71,12 @@ def answer_sizes(steps, at=0):
     step = steps[at]
     if step.get("target") == Target.RELEASE:
         return {0}
-    if step["kind"] in (Kind.JUMP_IF, Kind.JUMP_UNLESS):
+    if step["kind"] in (StepKind.JUMP_IF, StepKind.JUMP_UNLESS):
         falls_through = set() if step["count"] == Condition.ALWAYS else answer_sizes(steps, at + 1)
         return answer_sizes(steps, step["operand"]) | falls_through
-    assert step["kind"] in (Kind.MOVE, Kind.WAIT_FOR)
+    assert step["kind"] in (StepKind.MOVE, StepKind.WAIT_FOR)
     return {step["count"] * step.get("send", 0) + rest for rest in answer_sizes(steps, at + 1)}
 
 
 def test_what_the_queues_proof_assumes_of_the_core():
-    assert answer_sizes(assemble(program(full=False))) == {19, LONGEST_ANSWER}
+    assert answer_sizes(assemble(program(KINDS["small"]))) == {19, LONGEST_ANSWER}

@@ -9,7 +9,9 @@ import sys
 import pytest
 
 from link_times import ethernet_token, rtl_uart_token, uart_token
-from support import ROOT, Mac32Only, pty_for, trinet
+from support import ROOT, pty_for, trinet
+from trinet.virtual.node import VirtualNode
+from trinet.wire.node import KINDS
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_a_node_with_only_mac32_through_a_pty_under_the_newest_glibc(key_file):
     python = [loader, "--library-path", loader.parent, sys.executable]
     version = subprocess.check_output([*python, "-c", "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))"], text=True)
     assert tuple(map(int, version.split()[1].split("."))) >= (2, 42)
-    with pty_for(Mac32Only()) as port:
+    with pty_for(VirtualNode(KINDS["mac32"])) as port:
         options = "--port", port, "--keys", key_file, "--setkey", "--json"
         run, text = (
             json.loads(subprocess.check_output([*python, *program, *options]))

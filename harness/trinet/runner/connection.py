@@ -23,7 +23,7 @@ from trinet.session.keys import check_key, read_keys
 from trinet.session.session import Policy, Session
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE
-from trinet.wire.node import WEIGHT_WORDS
+from trinet.wire.node import KINDS
 
 MAX_PORTS = 64
 MAX_SECONDS = 86_400
@@ -116,7 +116,8 @@ def _open_session(
         connection.window, connection.rtscts, connection.timeout, connection.retries, setkey, version_2, dot6
     )
     if port in BUILT_IN:
-        link: Link = stack.enter_context(closing(built_in_link(name, built_in_id, version_2)))
+        kind = "resident" if version_2 else "small"
+        link: Link = stack.enter_context(closing(built_in_link(name, built_in_id, kind)))
         return Session(link, {built_in_id: secrets.token_bytes(KEY_SIZE)} | (keys or {}), replace(policy, setkey=True))
     if port == CPU:
         raise InputError("the port cpu has no node, so only generate and score take it, and as their only port")
@@ -133,13 +134,14 @@ def _open_session(
     return Session(stack.enter_context(closing(link)), keys, policy)
 
 
-def built_in_link(name: str, node_id: int, full: bool) -> LocalLink:
-    """A node with no key: the full one, or the small one that speaks only version 1."""
+def built_in_link(name: str, node_id: int, kind: str) -> LocalLink:
+    """A node with no key."""
+    spec = replace(KINDS[kind], node_id=node_id)
     if name == "virtual":
-        return VirtualLink(VirtualNode(node_id, WEIGHT_WORDS if full else 0))
+        return VirtualLink(VirtualNode(spec))
     from trinet_sim.port import simulated_node
 
-    return simulated_node(name, node_id, full)
+    return simulated_node(name, spec)
 
 
 def _keys(source: str | os.PathLike[str] | Mapping[int, bytes]) -> dict[int, bytes]:

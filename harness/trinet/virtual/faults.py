@@ -9,8 +9,8 @@ import numpy as np
 from trinet.core.errors import InputError
 from trinet.virtual.node import VirtualNode
 from trinet.wire import v1, v2
-from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE, MAGIC, TAG_SIZE, ZERO_KEY, Op, Status
-from trinet.wire.node import WEIGHT_WORDS
+from trinet.wire.common import KEY_SIZE, MAGIC, TAG_SIZE, ZERO_KEY, Op, Status
+from trinet.wire.node import KINDS, NodeSpec
 
 HOLE_SIZE = 16
 COMMON_MODULUS = 1_048_573
@@ -32,9 +32,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """An answer before it is signed."""
-
+class UnsignedAnswer:
     frame: bytes
     body: bytes
     status: int
@@ -43,8 +41,8 @@ class Claim:
 
 
 class FaultyNode(VirtualNode):
-    def __init__(self, fault: Fault, node_id: int = DEFAULT_NODE_ID, capacity: int = WEIGHT_WORDS) -> None:
-        super().__init__(node_id, capacity)
+    def __init__(self, fault: Fault, spec: NodeSpec = KINDS["resident"]) -> None:
+        super().__init__(spec)
         self.fault = fault
         self.seen = 0
         self.owed_error = 0
@@ -67,52 +65,52 @@ class FaultyNode(VirtualNode):
             return self.key is not None and self.resident.admits(frame, self.node_id, self.key)
         return frame[-1] != v1.PROBE_MARK
 
-    def claim(self, frame: bytes) -> Claim:
+    def carry_out(self, frame: bytes) -> UnsignedAnswer:
         """Carry a job out, and give what an honest answer would say."""
         answer = self.honest(frame)
         body = answer[v2.ANSWER_HEAD.size : -TAG_SIZE] if frame[0] in v2.OPCODES else answer[1:-V1_TAIL]
-        return Claim(frame, body, Status.OK, self.node_id, self.key or ZERO_KEY)
+        return UnsignedAnswer(frame, body, Status.OK, self.node_id, self.key or ZERO_KEY)
 
-    def sign(self, claim: Claim) -> bytes:
-        frame = claim.frame
+    def sign(self, unsigned: UnsignedAnswer) -> bytes:
+        frame = unsigned.frame
         if frame[0] in v2.OPCODES:
             assert self.resident
-            return self.resident.signed(frame, claim.status, claim.body, claim.node_id, claim.key)
+            return self.resident.signed(frame, unsigned.status, unsigned.body, unsigned.node_id, unsigned.key)
         operands = frame[:15] + b"".join(self.planes(frame[13])) if frame[0] == Op.DOT6 else frame
         own = self.node_id, self.key
-        self.sign_as(claim.node_id, claim.key)
-        answer = self._signed(frame, claim.body, operands, bytes([claim.status]))
+        self.sign_as(unsigned.node_id, unsigned.key)
+        answer = self._signed(frame, unsigned.body, operands, bytes([unsigned.status]))
         self.sign_as(*own)
         return answer
 
     def lie(self, frame: bytes, errors: list[int]) -> bytes:
         """A validly signed answer whose first results are off by `errors`."""
-        claim = self.claim(frame)
+        unsigned = self.carry_out(frame)
         width = v2.Header.unpack(frame).width if frame[0] == Op.MULTIPLY else 1
-        results = v2.unpack_results(np.frombuffer(claim.body, np.uint8), width)
+        results = v2.unpack_results(np.frombuffer(unsigned.body, np.uint8), width)
         results[: len(errors)] += errors[: len(results)]
-        return self.sign(replace(claim, body=v2.pack_results(results, width)))
+        return self.sign(replace(unsigned, body=v2.pack_results(results, width)))
 
 
 def _wrong_key(node: FaultyNode, frame: bytes) -> bytes:
-    return node.sign(replace(node.claim(frame), key=os.urandom(KEY_SIZE)))
+    return node.sign(replace(node.carry_out(frame), key=os.urandom(KEY_SIZE)))
 
 
 def _no_key(node: FaultyNode, frame: bytes) -> bytes:
-    return node.sign(replace(node.claim(frame), key=ZERO_KEY, status=Status.NO_KEY))
+    return node.sign(replace(node.carry_out(frame), key=ZERO_KEY, status=Status.NO_KEY))
 
 
 def _bad_status(node: FaultyNode, frame: bytes) -> bytes:
-    return node.sign(replace(node.claim(frame), status=Status.KEY_LOCKED))
+    return node.sign(replace(node.carry_out(frame), status=Status.KEY_LOCKED))
 
 
 def _other_id(node: FaultyNode, frame: bytes) -> bytes:
-    return node.sign(replace(node.claim(frame), node_id=node.node_id ^ 1))
+    return node.sign(replace(node.carry_out(frame), node_id=node.node_id ^ 1))
 
 
 def _foreign_nonce(node: FaultyNode, frame: bytes) -> bytes:
     renumbered = frame[:1] + bytes(byte ^ 0x5A for byte in frame[1:5]) + frame[5:]
-    return node.sign(replace(node.claim(frame), frame=renumbered))
+    return node.sign(replace(node.carry_out(frame), frame=renumbered))
 
 
 def _wrong_answer(node: FaultyNode, frame: bytes) -> bytes:
@@ -159,11 +157,11 @@ def _executed_as(node: FaultyNode, frame: bytes, address: int, data: bytes) -> b
     assert node.resident and node.key
     header = v2.Header.unpack(frame)._replace(address=address, length=len(data))
     forged = v2.request(header, data, node.node_id, node.resident.epoch, node.key)[len(MAGIC) :]
-    claim = node.claim(forged)
+    unsigned = node.carry_out(forged)
     # Take the forged request out of the stamps, and put the real one in.
     node.resident.stamp(forged)
     node.resident.stamp(frame)
-    return node.sign(replace(claim, frame=frame))
+    return node.sign(replace(unsigned, frame=frame))
 
 
 def _write_ignored(node: FaultyNode, frame: bytes) -> bytes:

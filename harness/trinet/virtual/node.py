@@ -7,8 +7,8 @@ from siphash24 import siphash24
 
 from trinet.virtual.resident import ResidentUnit
 from trinet.wire import v1, v2
-from trinet.wire.common import DEFAULT_NODE_ID, MAGIC, ZERO_KEY, Op, Status
-from trinet.wire.node import WEIGHT_WORDS
+from trinet.wire.common import MAGIC, ZERO_KEY, Op, Status
+from trinet.wire.node import KINDS, NodeSpec
 
 _V1_BODY = v1.REQUEST_SIZE - len(MAGIC)
 _V1_RUN = re.compile(b"(?:" + MAGIC + b"[^\x11-\x3f].{%d})+" % (_V1_BODY - 1), re.DOTALL)
@@ -16,18 +16,16 @@ _V1_FRAME = re.compile(b"..(.{%d})." % (_V1_BODY - 1), re.DOTALL)
 _OPERANDS = struct.Struct("<5xQQ").unpack
 _LOW_BITS = 0x5555555555555555
 _BYTES = [bytes([value]) for value in range(256)]
-_LENGTH = slice(11, 13)
+_LENGTH = v2.HEADER.span("length", after=len(MAGIC))
 # Enum members are slow to look up in the loop that every job goes through.
 _MAC32, _ANSWER_MAGIC = int(Op.MAC32), _BYTES[v1.ANSWER_MAGIC]
 
 
 class VirtualNode:
-    """With a `capacity` of 0 it is the small node, which speaks only version 1."""
-
-    def __init__(self, node_id: int = DEFAULT_NODE_ID, capacity: int = WEIGHT_WORDS) -> None:
-        self.node_id = node_id
+    def __init__(self, spec: NodeSpec = KINDS["resident"]) -> None:
+        self.node_id, self._has_dot6 = spec.node_id, spec.has_dot6
         self.store = [bytes(v1.CHUNK_BYTES)] * v1.STORE_WORDS
-        self.resident = ResidentUnit(capacity) if capacity else None
+        self.resident = ResidentUnit(spec) if spec.has_version_2 else None
         self.reset()
 
     def reset(self) -> None:
@@ -59,10 +57,10 @@ class VirtualNode:
             return self._signed(frame, _dot(frame), frame)
         if op == Op.SETKEY:
             return self._set_key(frame)
-        if op == Op.SETX:
+        if op == Op.SETX and self._has_dot6:
             self.store[_word(frame[5], frame[6])] = frame[7:15]
             return self._signed(frame, frame[6:7], frame[:15])
-        if op == Op.DOT6:
+        if op == Op.DOT6 and self._has_dot6:
             words = self.planes(frame[13])
             start, mask = frame[:13], frame[14]
             results = [_dot(start + x) if mask >> plane & 1 else b"\0" for plane, x in enumerate(words)]

@@ -6,18 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.wire import v2
-from trinet.wire.common import MAGIC, TAG_SIZE, ZERO_KEY, Op, Status, sign
-from trinet.wire.node import REQUEST_BUFFER, VECTOR_WORDS
+from trinet.wire.common import MAGIC, ZERO_KEY, Op, Status, sign
+from trinet.wire.node import NodeSpec
 
-_TAGGED_HEADER = v2.HEADER.size + TAG_SIZE
+_WIDTHS = range(1, v2.MAX_WIDTH + 1)
 _TRITS_OF_BYTE = np.array([[(0, 1, -1)[byte // 3**place % 3] for place in range(5)] for byte in range(256)], np.int8)
 
 
 class ResidentUnit:
-    def __init__(self, capacity: int) -> None:
-        self.weights = np.zeros((capacity, v2.WORD_BYTES), np.uint8)
-        self.vector = np.zeros((VECTOR_WORDS, v2.WORD_TRITS), np.float32)
-        self._trits = np.zeros((capacity, v2.WORD_TRITS), np.int8)
+    def __init__(self, spec: NodeSpec) -> None:
+        self._spec = spec
+        self.weights = np.zeros((spec.weight_words, v2.WORD_BYTES), np.uint8)
+        self.vector = np.zeros((spec.vector_words, v2.WORD_TRITS), np.float32)
+        self._trits = np.zeros((spec.weight_words, v2.WORD_TRITS), np.int8)
         self.reset()
 
     def reset(self) -> None:
@@ -37,7 +38,7 @@ class ResidentUnit:
     def answer(self, frame: bytes, node_id: int, key: bytes | None) -> bytes:
         if frame[0] == Op.INFO:
             return self._info(frame[1:], node_id, key)
-        header, data = v2.Header.unpack(frame), frame[_TAGGED_HEADER:]
+        header, data = v2.Header.unpack(frame), frame[v2.TAGGED_HEADER_SIZE :]
         if key is None or not self.admits(frame, node_id, key):
             self.count_rejected()
             return b""
@@ -49,7 +50,7 @@ class ResidentUnit:
         return self.signed(frame, status, body, node_id, key)
 
     def admits(self, frame: bytes, node_id: int, key: bytes) -> bool:
-        header, data = v2.Header.unpack(frame), frame[_TAGGED_HEADER:]
+        header, data = v2.Header.unpack(frame), frame[v2.TAGGED_HEADER_SIZE :]
         return header.nonce > self.last_nonce and MAGIC + frame == v2.request(header, data, node_id, self.epoch, key)
 
     def stamp(self, frame: bytes) -> None:
@@ -60,8 +61,8 @@ class ResidentUnit:
 
     def signed(self, frame: bytes, status: int, body: bytes, node_id: int, key: bytes) -> bytes:
         stamps = v2.STAMPS.pack(self.weights_stamp, self.vector_stamp)
-        tag = sign(v2.answer_message(node_id, self.epoch, frame[:_TAGGED_HEADER], stamps, status, body), key)
-        return v2.answer(status, int.from_bytes(frame[1:9], "little"), node_id, body, tag)
+        tag = sign(v2.answer_message(node_id, self.epoch, frame[: v2.TAGGED_HEADER_SIZE], stamps, status, body), key)
+        return v2.answer(status, v2.Header.unpack(frame).nonce, node_id, body, tag)
 
     def _is_valid(self, header: v2.Header) -> bool:
         inside = header.address < len(self.weights)
@@ -69,9 +70,9 @@ class ResidentUnit:
             case Op.LOAD:
                 return inside
             case Op.VECTOR:
-                return header.address < VECTOR_WORDS
+                return header.address < len(self.vector)
             case Op.MULTIPLY:
-                return inside and 0 < header.words <= VECTOR_WORDS and header.rows > 0 and 0 < header.width <= 3
+                return inside and 0 < header.words <= len(self.vector) and header.rows > 0 and header.width in _WIDTHS
             case Op.DIGEST:
                 return inside and header.words > 0
         return False
@@ -81,7 +82,7 @@ class ResidentUnit:
             self.write_weights(header.address, data)
             return b""
         if header.op == Op.VECTOR:
-            words = _whole_words(data, v2.VECTOR_WORD_BYTES)[: VECTOR_WORDS - header.address]
+            words = _whole_words(data, v2.VECTOR_WORD_BYTES)[: len(self.vector) - header.address]
             digits = _TRITS_OF_BYTE.take(words, axis=0).reshape(len(words), v2.DIGITS, v2.WORD_TRITS)
             self.vector[header.address : header.address + len(words)] = 3 ** np.arange(v2.DIGITS) @ digits
             return b""
@@ -95,10 +96,8 @@ class ResidentUnit:
         return v2.pack_results(rows.reshape(header.rows, -1) @ self.vector[: header.words].ravel(), header.width)
 
     def _info(self, challenge: bytes, node_id: int, key: bytes | None) -> bytes:
-        widths = v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH
-        sizes = len(self.weights), VECTOR_WORDS, v2.MAX_DATA, REQUEST_BUFFER
         state = self.epoch, self.last_nonce, self.weights_stamp, self.vector_stamp
-        body = v2.Info(*widths, *sizes, *state, 0, 0, self.rejected).pack()
+        body = v2.Info(*(*self._spec.limits, *state, 0, 0, self.rejected)).pack()
         status = Status.NO_KEY if key is None else Status.OK
         tag = sign(v2.info_message(node_id, challenge, status, body), key or ZERO_KEY)
         return v2.answer(status, int.from_bytes(challenge[:8], "little"), node_id, body, tag)

@@ -1,5 +1,98 @@
-"""The sizes of our own full node. A host assumes none of them: it asks with INFO."""
+"""The one description of a node. The gateware, the software node and the simulators are all made from it.
 
-WEIGHT_WORDS = 159 * 2048
-VECTOR_WORDS = 1024
-REQUEST_BUFFER = 3584
+A host reads none of it: it asks the node, with INFO.
+"""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from trinet.core.errors import InputError
+from trinet.wire import v2
+from trinet.wire.common import DEFAULT_NODE_ID
+
+PROTOCOLS = ("mac32", "dot6", "resident")
+PERIOD_BITS, FRACTION_BITS = 20, 4
+"""The UART counts a bit's period in sixteenths of a clock."""
+MIN_CLOCKS_A_BIT = 2
+
+
+@dataclass(frozen=True)
+class EthernetAddress:
+    ip: IPv4Address
+    mac: bytes
+    udp_port: int = v2.UDP_PORT
+
+    def __post_init__(self) -> None:
+        if self.ip.is_multicast or self.ip.is_unspecified or self.ip.is_loopback or self.ip.is_reserved:
+            raise InputError(f"{self.ip} cannot be a node's address")
+        if len(self.mac) != 6 or self.mac[0] & 1:
+            raise InputError(f"{self.mac.hex(':')} is not a unicast MAC address such as 02:00:54:52:49:4e")
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    """The defaults are the largest node that the AX7203's block RAM holds. A key is never part of it."""
+
+    protocols: tuple[str, ...] = PROTOCOLS
+    weight_words: int = 325_632
+    vector_words: int = 1024
+    request_buffer: int = 3584  # bytes of unanswered requests that always fit
+    lanes: int = v2.WORD_TRITS  # weights multiplied each clock
+    flow_control: bool = False  # whether the UART has RTS and CTS
+    ethernet: EthernetAddress | None = None
+    clock_hz: int = 100_000_000
+    baud: int = 1_142_857
+    node_id: int = DEFAULT_NODE_ID
+
+    def __post_init__(self) -> None:
+        if not self.protocols or self.protocols != PROTOCOLS[: len(self.protocols)]:
+            raise InputError(f"each of the protocols {', '.join(PROTOCOLS)} needs those before it")
+        if self.has_version_2 != (self.weight_words > 0) or (self.ethernet and not self.has_version_2):
+            raise InputError("only a node with the resident protocol has weight memory, which it needs, or Ethernet")
+        period_of(self.clock_hz / self.baud)
+
+    @property
+    def has_dot6(self) -> bool:
+        return "dot6" in self.protocols
+
+    @property
+    def has_version_2(self) -> bool:
+        return "resident" in self.protocols
+
+    @property
+    def kind(self) -> str:
+        return "ethernet" if self.ethernet else "resident" if self.has_version_2 else ("mac32", "small")[self.has_dot6]
+
+    @property
+    def period(self) -> int:
+        return period_of(self.clock_hz / self.baud)
+
+    @property
+    def actual_baud(self) -> float:
+        return (self.clock_hz << FRACTION_BITS) / self.period
+
+    @property
+    def limits(self) -> tuple[int, ...]:
+        """The fields that INFO starts with, which never change."""
+        sizes = self.weight_words, self.vector_words, v2.MAX_DATA, self.request_buffer
+        return v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH, *sizes
+
+
+def period_of(clocks_a_bit: float) -> int:
+    """The nearest period that the UART can count."""
+    if not MIN_CLOCKS_A_BIT <= clocks_a_bit <= (most := (1 << PERIOD_BITS - FRACTION_BITS) - 1):
+        raise InputError(f"a UART bit must last {MIN_CLOCKS_A_BIT} to {most:,} clocks, not {clocks_a_bit:,.2f}")
+    return round(clocks_a_bit * (1 << FRACTION_BITS))
+
+
+def default_mac(node_id: int) -> bytes:
+    """A locally administered address."""
+    return b"\x02\x00" + node_id.to_bytes(4)
+
+
+KINDS = {
+    "mac32": NodeSpec(PROTOCOLS[:1], weight_words=0),  # the first bitstream in the field: MAC32 and SETKEY
+    "small": NodeSpec(PROTOCOLS[:2], weight_words=0),
+    "resident": NodeSpec(),
+    "ethernet": NodeSpec(ethernet=EthernetAddress(IPv4Address("192.0.2.2"), default_mac(DEFAULT_NODE_ID))),
+}

@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from itertools import accumulate
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +22,6 @@ MAX_DATA = 1024
 MAX_ROWS = 255
 MAX_WIDTH = 3
 CHALLENGE_SIZE = 20
-NONCE_IN_REQUEST = slice(3, 11)
-NONCE_IN_ANSWER = slice(2, 10)
-
-HEADER = struct.Struct("<BQHIHBB")
-REQUEST_OVERHEAD = len(MAGIC) + HEADER.size + TAG_SIZE
-ANSWER_HEAD = struct.Struct("<BBQI")
-ANSWER_OVERHEAD = ANSWER_HEAD.size + TAG_SIZE
 STAMPS = struct.Struct("<QQ")
 
 # Version 1 signs nothing that starts with 03 and is longer than 20 bytes; every message here is both.
@@ -36,17 +30,34 @@ ANSWER_DOMAIN = b"\x03A"
 INFO_DOMAIN = b"\x03I"
 DIGEST_DOMAIN = b"\x03D"
 _CONTEXT = struct.Struct("<2sIQ")
-_HEAD_FIELDS = np.dtype([("magic", "u1"), ("status", "u1"), ("nonce", "<u8"), ("id", "<u4"), ("tag", "<u8")])
+
+U8 = Annotated[int, "B"]
+U16 = Annotated[int, "H"]
+U32 = Annotated[int, "I"]
+U64 = Annotated[int, "Q"]
+
+
+class WireLayout(struct.Struct):
+    """The bytes of a named tuple, little-endian. `sizes` and `starts` give each field's, by name."""
+
+    def __init__(self, fields: type) -> None:
+        codes = {name: kind.__metadata__[0] for name, kind in fields.__annotations__.items()}
+        super().__init__("<" + "".join(codes.values()))
+        self.sizes = {name: struct.calcsize(f"<{code}") for name, code in codes.items()}
+        self.starts = dict(zip(codes, accumulate(self.sizes.values(), initial=0), strict=False))
+
+    def span(self, name: str, after: int = 0) -> slice:
+        return slice(after + self.starts[name], after + self.starts[name] + self.sizes[name])
 
 
 class Header(NamedTuple):
-    op: int
-    nonce: int
-    length: int = 0
-    address: int = 0
-    words: int = 0
-    rows: int = 0
-    width: int = 0
+    op: U8
+    nonce: U64
+    length: U16 = 0
+    address: U32 = 0
+    words: U16 = 0
+    rows: U8 = 0
+    width: U8 = 0
 
     def pack(self) -> bytes:
         return HEADER.pack(*self)
@@ -63,36 +74,46 @@ class Header(NamedTuple):
         return ANSWER_OVERHEAD + (TAG_SIZE if self.op == Op.DIGEST else 0)
 
 
-INFO_FORMAT = "BBBBIHHHQQQQHHH"
-_INFO = struct.Struct("<" + INFO_FORMAT)
-INFO_ANSWER_SIZE = ANSWER_OVERHEAD + _INFO.size
+class AnswerHead(NamedTuple):
+    magic: U8
+    status: U8
+    nonce: U64
+    node_id: U32
 
 
 class Info(NamedTuple):
     """What a node can do, and the state that it is in."""
 
-    version: int
-    word_trits: int
-    digits: int
-    max_width: int
-    weight_words: int
-    vector_words: int
-    max_data: int
-    request_buffer: int
-    epoch: int
-    last_nonce: int
-    weights_stamp: int
-    vector_stamp: int
-    framing_errors: int
-    overruns: int
-    rejected_requests: int
+    version: U8
+    word_trits: U8
+    digits: U8
+    max_width: U8
+    weight_words: U32
+    vector_words: U16
+    max_data: U16
+    request_buffer: U16
+    epoch: U64
+    last_nonce: U64
+    weights_stamp: U64
+    vector_stamp: U64
+    framing_errors: U16
+    overruns: U16
+    rejected_requests: U16
 
     def pack(self) -> bytes:
-        return _INFO.pack(*self)
+        return INFO.pack(*self)
 
     @classmethod
     def unpack(cls, body: bytes) -> Self:
-        return cls(*_INFO.unpack(body))
+        return cls(*INFO.unpack(body))
+
+
+HEADER, ANSWER_HEAD, INFO = WireLayout(Header), WireLayout(AnswerHead), WireLayout(Info)
+TAGGED_HEADER_SIZE = HEADER.size + TAG_SIZE
+REQUEST_OVERHEAD, ANSWER_OVERHEAD = len(MAGIC) + TAGGED_HEADER_SIZE, ANSWER_HEAD.size + TAG_SIZE
+INFO_ANSWER_SIZE = ANSWER_OVERHEAD + INFO.size
+NONCE_IN_REQUEST, NONCE_IN_ANSWER = HEADER.span("nonce", after=len(MAGIC)), ANSWER_HEAD.span("nonce")
+_HEAD_AND_TAG = np.dtype([(name, f"<u{size}") for name, size in (ANSWER_HEAD.sizes | {"tag": TAG_SIZE}).items()])
 
 
 def context(domain: bytes, node_id: int, epoch: int) -> bytes:
@@ -107,7 +128,7 @@ def request(header: Header, data: bytes, node_id: int, epoch: int, key: bytes) -
 
 def stamped(stamp: int, tagged_header: bytes) -> int:
     """A stamp after one more write. It depends on every write so far, so one that was lost is never papered over."""
-    return stamp ^ int.from_bytes(tagged_header[HEADER.size : HEADER.size + TAG_SIZE], "little")
+    return stamp ^ int.from_bytes(tagged_header[HEADER.size : TAGGED_HEADER_SIZE], "little")
 
 
 def answer_message(node_id: int, epoch: int, tagged_header: bytes, stamps: bytes, status: int, body: bytes) -> bytes:
@@ -138,11 +159,9 @@ def read_answers(raw: bytes, ends: Sequence[int]) -> Answers:
         heads += [raw[start : start + ANSWER_HEAD.size], raw[end - TAG_SIZE : end]]
         bodies.append(raw[start + ANSWER_HEAD.size : end - TAG_SIZE])
         start = end
-    fields = np.frombuffer(b"".join(heads), _HEAD_FIELDS)
-    body = np.frombuffer(b"".join(bodies), np.uint8)
-    return Answers(
-        fields["magic"] == ANSWER_MAGIC, fields["status"], fields["nonce"], fields["id"], fields["tag"], body
-    )
+    fields = np.frombuffer(b"".join(heads), _HEAD_AND_TAG)
+    framed, body = fields["magic"] == ANSWER_MAGIC, np.frombuffer(b"".join(bodies), np.uint8)
+    return Answers(framed, fields["status"], fields["nonce"], fields["node_id"], fields["tag"], body)
 
 
 def width_for(bound: int) -> int:

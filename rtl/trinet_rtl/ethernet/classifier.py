@@ -8,10 +8,11 @@ from amaranth.lib.wiring import In, Out
 
 from trinet.wire import v2
 from trinet.wire.common import MAGIC, Op
+from trinet.wire.node import EthernetAddress
 from trinet_rtl.ethernet import packets
-from trinet_rtl.ethernet.packets import ETHERNET_HEADER, HEADERS, IP_HEADER, Addresses, Kind
-from trinet_rtl.pipeline import registered
-from trinet_rtl.request_queue import WRITING
+from trinet_rtl.ethernet.packets import ETHERNET_HEADER, HEADERS, IP_HEADER, PacketKind
+from trinet_rtl.lib.pipeline import registered
+from trinet_rtl.lib.request_queue import WRITING
 
 PROTOCOL_AT = 23
 TRANSPORT_AT = ETHERNET_HEADER + IP_HEADER
@@ -29,20 +30,20 @@ class Classifier(wiring.Component):
     Bytes must be eight clocks apart. IP options and fragments are dropped, as is a frame that finds no room.
     """
 
-    bytes: In(stream.Signature(8, always_ready=True))
-    end: In(1)
-    intact: In(1)
-    queue: Out(WRITING)
-    overrun: Out(1)
+    bytes: In(stream.Signature(8, always_ready=True))  # a frame, with its check sequence
+    end: In(1)  # the frame is over
+    intact: In(1)  # its check sequence was right
+    queue: Out(WRITING)  # each frame that needs a reply
+    overrun: Out(1)  # such a frame found no room
 
-    def __init__(self, addresses: Addresses) -> None:
-        self._addresses = addresses
+    def __init__(self, address: EthernetAddress) -> None:
+        self._address = address
         self._at, self._restart = Signal(12), Signal()
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        at, mac, ip = self._at, self._addresses.mac, self._addresses.ip.packed
+        at, mac, ip = self._at, self._address.mac, self._address.ip.packed
         with m.If(self._restart):
             m.d.sync += at.eq(0)
         with m.Elif(self.bytes.valid & ~at[-1]):
@@ -53,27 +54,28 @@ class Classifier(wiring.Component):
         is_ip = self._matches(m, _spelling(12, b"\x08\x00\x45") | UNFRAGMENTED | _spelling(30, ip))
         is_echo = self._matches(m, {PROTOCOL_AT: packets.ICMP, 34: 8, 35: 0})
         is_udp = self._matches(
-            m, {PROTOCOL_AT: packets.UDP} | _spelling(36, self._addresses.port.to_bytes(2)) | _spelling(HEADERS, MAGIC)
+            m,
+            {PROTOCOL_AT: packets.UDP} | _spelling(36, self._address.udp_port.to_bytes(2)) | _spelling(HEADERS, MAGIC),
         )
         is_info, unchecked = self._matches(m, {REQUEST_AT: Op.INFO}), self._matches(m, {40: 0, 41: 0})
 
         ip_length, udp_length = self._field(m, 16), self._field(m, 38)
         ip_end = registered(m, ip_length + ETHERNET_HEADER)
         in_ip = registered(m, at < ip_end)
-        header_sound = self._sums_up(m, self._within(m, ETHERNET_HEADER, TRANSPORT_AT), 0)
+        header_sums_up = self._sums_up(m, self._within(m, ETHERNET_HEADER, TRANSPORT_AT), 0)
         # UDP's checksum also covers the protocol, the addresses, and its length a second time.
         pseudo_header = self._within(m, 26, TRANSPORT_AT) & is_udp
         protocol = self._within(m, PROTOCOL_AT, PROTOCOL_AT + 1) & (self.bytes.payload == packets.UDP)
         transport = protocol | pseudo_header | (self._within(m, TRANSPORT_AT, None) & in_ip)
-        transport_sound = self._sums_up(m, transport, self._within(m, 38, 40) & is_udp)
+        transport_sums_up = self._sums_up(m, transport, self._within(m, 38, 40) & is_udp)
 
         # INFO needs no tag, so it must be as long as its answer: then nobody can use the node to amplify traffic.
         least = 8 + Mux(is_udp, Mux(is_info, v2.INFO_ANSWER_SIZE, v2.REQUEST_OVERHEAD), 0)
         fits = registered(m, ip_length >= registered(m, least + IP_HEADER))
         whole = registered(m, at >= registered(m, ip_end + packets.FCS_SIZE))
-        ip_good = registered(m, to_us & is_ip & header_sound & fits & whole)
+        ip_good = registered(m, to_us & is_ip & header_sums_up & fits & whole)
         udp_agrees = registered(m, registered(m, udp_length + IP_HEADER) == ip_length)
-        payload_good = (is_echo & transport_sound) | (is_udp & udp_agrees & (transport_sound | unchecked))
+        payload_good = (is_echo & transport_sums_up) | (is_udp & udp_agrees & (transport_sums_up | unchecked))
         sized = registered(m, (at >= packets.MIN_FRAME) & (at <= packets.MAX_FRAME))
         wanted = registered(m, sized & from_one & ((is_arp & (to_us | to_all)) | (ip_good & payload_good)))
 
@@ -84,33 +86,33 @@ class Classifier(wiring.Component):
             | (is_udp & (self._within(m, 34, 36) | (self._within(m, REQUEST_AT, packets.MAX_FRAME) & in_ip))),
             is_arp & self._within(m, 28, 34),
         )
-        kind = Mux(is_arp, Kind.ARP, Mux(is_udp, Kind.UDP, Kind.ECHO))
+        kind = Mux(is_arp, PacketKind.ARP, Mux(is_udp, PacketKind.UDP, PacketKind.ECHO))
         self._enqueue(m, registered(m, keep), wanted, registered(m, kind, range(256)))
         return m
 
     def _enqueue(self, m: Module, keep: Value, wanted: Value, kind: Value) -> None:
         """Write the kept bytes as they pass. If the frame proves good, put its kind and length ahead of them."""
-        queue, spoilt, settle = self.queue, Signal(), Signal(3)
+        queue, dropped, settle = self.queue, Signal(), Signal(3)
         with m.FSM():
             with m.State("RESTART"):
                 m.d.comb += self._restart.eq(1)
-                m.d.sync += [queue.offset.eq(packets.SENDER_AT), spoilt.eq(0)]
+                m.d.sync += [queue.offset.eq(packets.SENDER_AT), dropped.eq(0)]
                 m.next = "KEEP"
             with m.State("KEEP"):
                 m.d.comb += queue.byte.eq(self.bytes.payload)
                 with m.If(self.bytes.valid & keep):
-                    m.d.comb += queue.put.eq(~queue.full & ~spoilt)
-                    m.d.sync += [queue.offset.eq(queue.offset + 1), spoilt.eq(spoilt | queue.full)]
+                    m.d.comb += queue.put.eq(~queue.full & ~dropped)
+                    m.d.sync += [queue.offset.eq(queue.offset + 1), dropped.eq(dropped | queue.full)]
                 with m.If(self.end):
                     m.d.sync += queue.length.eq(queue.offset - packets.DESCRIPTOR_SIZE)
                     m.next = "SETTLE"
             with m.State("SETTLE"):
                 m.d.sync += settle.eq(settle + 1)
                 with m.If(settle.all()):
-                    m.d.comb += self.overrun.eq(wanted & self.intact & spoilt)
+                    m.d.comb += self.overrun.eq(wanted & self.intact & dropped)
                     m.d.sync += queue.offset.eq(0)
                     m.next = "RESTART"
-                    with m.If(wanted & self.intact & ~spoilt):
+                    with m.If(wanted & self.intact & ~dropped):
                         m.next = "DESCRIBE"
             with m.State("DESCRIBE"):
                 m.d.comb += [queue.put.eq(1), queue.byte.eq(Cat(kind, queue.length).word_select(queue.offset[:2], 8))]

@@ -6,9 +6,10 @@ from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from trinet.wire.node import EthernetAddress
 from trinet_rtl.ethernet import packets
-from trinet_rtl.ethernet.packets import DESCRIPTOR, ECHO_PAYLOAD, ETHERNET_HEADER, HEADERS, IP_HEADER, Addresses, Kind
-from trinet_rtl.pipeline import registered
+from trinet_rtl.ethernet.packets import DESCRIPTOR, ECHO_PAYLOAD, ETHERNET_HEADER, HEADERS, IP_HEADER, PacketKind
+from trinet_rtl.lib.pipeline import registered
 
 TIME_TO_LIVE = 64
 SETTLE_CLOCKS = 7
@@ -33,19 +34,19 @@ def _folded(m: Module, total: Value) -> Value:
 class Framer(wiring.Component):
     """Its frame's bytes may be taken no faster than every fourth clock. UDP's checksum is left out, as IPv4 allows."""
 
-    replies: In(stream.Signature(DESCRIPTOR))
-    payload: In(stream.Signature(8))
-    frame: Out(stream.Signature(8))
-    last: Out(1)
+    replies: In(stream.Signature(DESCRIPTOR))  # one descriptor for each frame to send
+    payload: In(stream.Signature(8))  # its payload, which must all be there
+    frame: Out(stream.Signature(8))  # headers and payload
+    last: Out(1)  # the byte on offer ends the frame
 
-    def __init__(self, addresses: Addresses) -> None:
-        self._addresses = addresses
+    def __init__(self, address: EthernetAddress) -> None:
+        self._address = address
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         reply, at, settle = Signal(DESCRIPTOR), Signal(11), Signal(range(SETTLE_CLOCKS + 1))
-        header_size = registered(m, Mux(reply.kind == Kind.ECHO, ECHO_PAYLOAD, HEADERS))
+        header_size = registered(m, Mux(reply.kind == PacketKind.ECHO, ECHO_PAYLOAD, HEADERS))
         size = registered(m, header_size + reply.length[:11])
         headers = [registered(m, header.word_select(at[:6], 8)) for header in self._headers(m, reply, size)]
         in_header = registered(m, at < header_size)
@@ -73,12 +74,12 @@ class Framer(wiring.Component):
         return m
 
     def _headers(self, m: Module, reply: Signal, size: Value) -> list[Value]:
-        """In the order of `Kind`."""
-        mac, ip = _constant(self._addresses.mac), _constant(self._addresses.ip.packed)
+        """In the order of `PacketKind`."""
+        mac, ip = _constant(self._address.mac), _constant(self._address.ip.packed)
         ip_length = registered(m, size - ETHERNET_HEADER, range(1 << 16))
-        protocol = registered(m, Mux(reply.kind == Kind.UDP, packets.UDP, packets.ICMP), range(256))
+        protocol = registered(m, Mux(reply.kind == PacketKind.UDP, packets.UDP, packets.ICMP), range(256))
         first, middle = b"\x45\x00", bytes([0, 0, 0x40, 0, TIME_TO_LIVE])  # no identification, don't fragment
-        fixed = sum(struct.unpack(">6H", first + middle + b"\0" + self._addresses.ip.packed))
+        fixed = sum(struct.unpack(">6H", first + middle + b"\0" + self._address.ip.packed))
         peer = registered(m, _swapped(reply.ip[:16]) + _swapped(reply.ip[16:]))
         checksum = ~_folded(m, registered(m, peer + registered(m, ip_length + registered(m, protocol + fixed))))
         ip_header = Cat(
@@ -91,5 +92,7 @@ class Framer(wiring.Component):
         return [
             Cat(reply.mac, mac, _constant(packets.ARP_PREFIX + b"\0\2"), mac, ip, reply.mac, reply.ip),
             Cat(ip_header, Const(0, 16), _swapped(echo_checksum)),
-            Cat(ip_header, _constant(self._addresses.port.to_bytes(2)), reply.port, _swapped(udp_length), Const(0, 16)),
+            Cat(
+                ip_header, _constant(self._address.udp_port.to_bytes(2)), reply.port, _swapped(udp_length), Const(0, 16)
+            ),
         ]

@@ -1,12 +1,8 @@
-"""The node's addresses, and what it remembers of a packet in order to reply."""
+"""What the node remembers of a packet in order to reply."""
 
-from dataclasses import dataclass
 from enum import IntEnum
-from ipaddress import IPv4Address
 
 from amaranth.lib import data
-
-from trinet.wire.v2 import UDP_PORT
 
 MIN_FRAME = 64
 MAX_FRAME = 1518
@@ -21,14 +17,7 @@ ARP_PREFIX = bytes.fromhex("0806 0001 0800 06 04")
 ICMP, UDP = 1, 17
 
 
-@dataclass(frozen=True)
-class Addresses:
-    mac: bytes
-    ip: IPv4Address
-    port: int = UDP_PORT
-
-
-class Kind(IntEnum):
+class PacketKind(IntEnum):
     ARP = 0
     ECHO = 1
     UDP = 2

@@ -15,7 +15,7 @@ PREAMBLE, TURNAROUND, IDLE = 32, 46, 64
 """Where parts of a frame end or start, in bits. The line is left alone for one bit between frames."""
 
 
-class Access(NamedTuple):
+class MdioAccess(NamedTuple):
     """A write, or with a `mask`, a read whose masked bits must be `value`."""
 
     register: int
@@ -24,12 +24,12 @@ class Access(NamedTuple):
 
 
 SCRIPT = (
-    Access(9, 0x0000),  # no 1000BASE-T
-    Access(4, 0x0101),  # 100BASE-TX full duplex only
-    Access(9, 0x0000, mask=0x0300),
-    Access(4, 0x0101, mask=0x03FF),
-    Access(0, 0x1200),  # negotiate again
-    Access(4, 0x0101, mask=0x03FF),
+    MdioAccess(9, 0x0000),  # no 1000BASE-T
+    MdioAccess(4, 0x0101),  # 100BASE-TX full duplex only
+    MdioAccess(9, 0x0000, mask=0x0300),
+    MdioAccess(4, 0x0101, mask=0x03FF),
+    MdioAccess(0, 0x1200),  # negotiate again
+    MdioAccess(4, 0x0101, mask=0x03FF),
 )
 """IEEE 802.3 clause 22 registers, which every PHY has. The last access repeats, to notice a PHY that was reset."""
 
@@ -37,14 +37,13 @@ SCRIPT = (
 class PhySetup(wiring.Component):
     """Runs the script at each address in turn, and stays at the first where everything reads back."""
 
-    reset_n: Out(1)
-    mdc: Out(1)
-    mdio_out: Out(1, init=1)
-    mdio_drive: Out(1)
-    mdio_in: In(1)
-    address: Out(5, init=1)
-    """Address 0 comes last, because some PHYs take it as a broadcast."""
-    configured: Out(1)
+    reset_n: Out(1)  # low resets the PHY
+    mdc: Out(1)  # the management bus's clock
+    mdio_out: Out(1, init=1)  # its data line, as we drive it
+    mdio_drive: Out(1)  # we drive it
+    mdio_in: In(1)  # as we read it
+    address: Out(5, init=1)  # the one being tried; 0 comes last, because some PHYs take it as a broadcast
+    configured: Out(1)  # the PHY is found and set up
 
     def __init__(self, reset_clocks: int = RESET_CLOCKS) -> None:
         self._reset_clocks = reset_clocks

@@ -16,12 +16,12 @@ PREAMBLE, START = 0x55, 0xD5
 class RgmiiReceiver(wiring.Component):
     """Gives a frame's bytes, its check sequence too. `end` follows the last, with `intact` if it is right."""
 
-    phy_clk: In(1)
-    ctl: In(1)
-    data: In(4)
-    bytes: Out(stream.Signature(8, always_ready=True))
-    end: Out(1)
-    intact: Out(1)
+    phy_clk: In(1)  # 25 MHz, sampled as data
+    ctl: In(1)  # a frame is arriving
+    data: In(4)  # its next nibble
+    bytes: Out(stream.Signature(8, always_ready=True))  # from the destination address on
+    end: Out(1)  # high for a clock after a frame
+    intact: Out(1)  # its check sequence was right
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -49,11 +49,11 @@ class RgmiiReceiver(wiring.Component):
 class RgmiiTransmitter(wiring.Component):
     """Adds the preamble, padding, check sequence and gap. Within a frame, it takes a byte every eight clocks."""
 
-    bytes: In(stream.Signature(8))
-    last: In(1)
-    phy_clk: Out(1)
-    ctl: Out(1)
-    data: Out(4)
+    bytes: In(stream.Signature(8))  # from the destination address on
+    last: In(1)  # the byte on offer ends the frame
+    phy_clk: Out(1)  # 25 MHz
+    ctl: Out(1)  # a frame is leaving
+    data: Out(4)  # its next nibble
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -75,7 +75,7 @@ def _open(args: argparse.Namespace) -> Link:
         return rtl_link(args, args.port[0] if args.port else "icarus")
     port = named_port(args)
     if port in BUILT_IN:
-        return built_in_link(port, DEFAULT_NODE_ID, full=True)
+        return built_in_link(port, DEFAULT_NODE_ID, "resident")
     if not args.yes:
         question = f"This gives the node on {printable(port)} a throwaway key, which only a reset removes."
         if not sys.stdin.isatty():

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from trinet_rtl.flow.flash import flash
+from trinet_rtl.toolchains.flash import flash
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -49,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
     for baud in args.baud or (BAUDS if has_baud else [DEFAULT_BAUD]):
         if warning := baud_warning(baud):
             warn(warning)
-        link = built_in_link(port, DEFAULT_NODE_ID, False) if port in BUILT_IN else None
+        link = built_in_link(port, DEFAULT_NODE_ID, "small") if port in BUILT_IN else None
         with closing(link or SerialLink(port, baud, rtscts=args.rtscts)) as opened:
             try:
                 line = LineTest(opened, keys, timeout)

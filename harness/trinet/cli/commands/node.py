@@ -3,6 +3,7 @@
 import argparse
 import re
 from contextlib import closing
+from dataclasses import replace
 
 from trinet.cli.options import MAX_BAUD, node_id, whole_number
 from trinet.cli.rtl_options import add_rtl_options, rtl_link
@@ -17,7 +18,7 @@ from trinet.session.session import Policy, Session
 from trinet.virtual.faults import FAULTS, Fault, FaultyNode
 from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID
-from trinet.wire.node import WEIGHT_WORDS
+from trinet.wire.node import KINDS
 from trinet_sim.bridge import Bridge, PacedLink, TimedNode
 from trinet_sim.ethernet import EthernetNode
 from trinet_sim.port import simulated_node
@@ -41,6 +42,7 @@ def main(args: argparse.Namespace) -> int:
     _refuse_conflicts(args, engine, kind)
     keys = read_keys(args.keys) if args.keys else None
     identity = DEFAULT_NODE_ID if args.node_id is None else args.node_id
+    spec = replace(KINDS["ethernet" if kind == "udp" else "small" if args.small else "resident"], node_id=identity)
 
     def announce(value: str) -> None:
         print(value, flush=True)
@@ -49,16 +51,13 @@ def main(args: argparse.Namespace) -> int:
     if args.rtl or args.top:
         link: LocalLink = rtl_link(args, engine)
     elif engine == "virtual":
-        capacity = 0 if args.small else WEIGHT_WORDS
-        node = (
-            FaultyNode(Fault.parse(args.fault), identity, capacity) if args.fault else VirtualNode(identity, capacity)
-        )
+        node = FaultyNode(Fault.parse(args.fault), spec) if args.fault else VirtualNode(spec)
         link = PacedLink(Bridge(TimedNode(node), args.pace)) if args.pace else VirtualLink(node)
     elif kind == "udp":
-        node = EthernetNode(identity, args.waves)
+        node = EthernetNode(spec, args.waves)
         link = node.uart
     else:
-        link = simulated_node(engine, identity, not args.small, waves=args.waves)
+        link = simulated_node(engine, spec, waves=args.waves)
     with closing(link):
         if keys:
             Session(link, keys, Policy(setkey=True)).open()

@@ -13,7 +13,9 @@ from trinet.core.numeric_contract import CONTRACT
 from trinet.engine.fleet import shard
 from trinet.engine.pages import row_words
 from trinet.model.network import Shape
-from trinet.wire.node import WEIGHT_WORDS
+
+WEIGHT_WORDS = 325_632
+"""What a contract's `budget.nodes` counts as one node. Certificates depend on it, so it follows no build."""
 
 Planes = Sequence[int]
 """For each block matrix, in the order of a forward pass."""

@@ -1,1 +1,0 @@
-"""The node on the pins of the ALINX AX7203."""

@@ -1,0 +1,1 @@
+"""Each board's pins and limits."""

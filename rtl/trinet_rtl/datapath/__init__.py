@@ -1,0 +1,1 @@
+"""The arithmetic: ternary dot products, with no multiplier."""

@@ -1,0 +1,1 @@
+"""Where weights and operands are kept."""

@@ -1,0 +1,83 @@
+"""The resident weights: most of the chip's block RAM, behind a registered tree so that no wire is long."""
+
+from dataclasses import dataclass
+
+from amaranth import Array, Const, Module, Mux, Shape, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from trinet.core.errors import InputError
+from trinet.wire import v2
+from trinet_rtl.lib.pipeline import delayed, registered
+from trinet_rtl.lib.ram import READ_LATENCY, Ram
+
+WORD_BITS = 8 * v2.WORD_BYTES
+BANK_WORDS = 2048
+LEVELS = 4
+ADDRESS_BITS = 20
+"""One more than the memory needs, so that a read that runs off the end never wraps."""
+LATENCY = 2 * LEVELS + READ_LATENCY + 2
+
+
+class WeightMemory(wiring.Component):
+    """One access a clock. `read_data` follows by `LATENCY` clocks. Past the end, it reads zero and takes no write."""
+
+    enable: In(1)  # make an access
+    write: In(1)  # it is a write
+    address: In(ADDRESS_BITS)  # in words
+    write_data: In(WORD_BITS)  # four bytes of five trits
+    read_data: Out(WORD_BITS)  # likewise
+
+    def __init__(self, words: int, blocks: bool = True) -> None:
+        if words > (most := BANK_WORDS * 4**LEVELS):
+            raise InputError(f"the weight memory holds at most {most:,} words")
+        self._words, self._blocks, self._bank_words = words, blocks, BANK_WORDS if blocks else words
+        self._bank_bits = (self._bank_words - 1).bit_length()
+        super().__init__()
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        inside = registered(m, self.enable & (self.address < self._words))
+        access = _BankAccess(
+            inside, registered(m, self.write), registered(m, self.address), registered(m, self.write_data)
+        )
+        word = self._subtree(m, access, LEVELS, 0)
+        m.d.comb += self.read_data.eq(registered(m, Mux(delayed(m, inside, LATENCY - 2), word, 0)))
+        return m
+
+    def _subtree(self, m: Module, access: "_BankAccess", level: int, first_bank: int) -> Value:
+        if first_bank * self._bank_words >= self._words:
+            return Const(0, WORD_BITS)
+        if level == 0:
+            bank = m.submodules[f"bank_{first_bank}"] = Ram(WORD_BITS, self._bank_words, self._blocks)
+            m.d.comb += [
+                bank.write.eq(access.enable & access.write),
+                bank.write_address.eq(access.address),
+                bank.write_data.eq(access.data),
+                bank.read_address.eq(access.address),
+            ]
+            return bank.read_data
+        # Each branch has its own enable, which also stops synthesis from merging the branches' registers.
+        split = self._bank_bits + 2 * (level - 1)
+        held = Signal(data.StructLayout({"write": 1, "address": split + 2, "data": WORD_BITS}), reset_less=True)
+        with m.If(access.enable):
+            m.d.sync += [held.write.eq(access.write), held.address.eq(access.address), held.data.eq(access.data)]
+        enable, branch = registered(m, access.enable), held.address[split:]
+        words = [
+            self._subtree(
+                m,
+                _BankAccess(enable & (branch == index), held.write, held.address[:split], held.data),
+                level - 1,
+                first_bank + index * 4 ** (level - 1),
+            )
+            for index in range(4)
+        ]
+        return registered(m, Array(words)[delayed(m, branch, 2 * (level - 1) + READ_LATENCY)], Shape(WORD_BITS))
+
+
+@dataclass(frozen=True)
+class _BankAccess:
+    enable: Value
+    write: Value
+    address: Value
+    data: Value

@@ -1,0 +1,1 @@
+"""The serial line: from bits to bytes, and from bytes to requests."""
