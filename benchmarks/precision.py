@@ -4,7 +4,6 @@ Needs llama.cpp's programs on PATH, and fetches the model. With a folder as argu
 and is not compiled again.
 """
 
-import json
 import resource
 import shutil
 import subprocess
@@ -16,6 +15,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from gguf_models import write_smollm2
 from precision_texts import table, write_domain
 from trinet import load_model
 from trinet.certificate.document import read_certificate
@@ -31,7 +31,6 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "contract.yaml"
 FRESH_DOCUMENTS = 128
 QUANTISATIONS = ("IQ4_NL", "Q5_0", "Q4_K_M", "Q5_K_M")
-GGUF_NAMES = {"wq": "attn_q", "wk": "attn_k", "wv": "attn_v", "wo": "attn_output"}
 
 
 def compile_example(folder):
@@ -45,38 +44,10 @@ def compile_example(folder):
     print(f"{time.perf_counter() - started:.0f} s, {used.ru_utime + used.ru_stime:.0f} s of CPU, {peak / 1e9:.2f} GB")
 
 
-def write_gguf(path, reference, model):
-    shape, writer = reference.shape, gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(shape.layers)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.feed_forward)
-    writer.add_context_length(model.context)
-    writer.add_layer_norm_rms_eps(reference.final_norm.epsilon)
-    writer.add_rope_freq_base(round((reference.frequencies[0] / reference.frequencies[1]) ** (shape.head_size / 2)))
-    vocabulary = json.loads(model.tokenizer.definition)["model"]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(vocabulary["vocab"], key=vocabulary["vocab"].get))
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in vocabulary["merges"]])
-    writer.add_tensor("token_embd.weight", reference.embedding)
-    writer.add_tensor("output_norm.weight", reference.final_norm.gains)
-    for layer, norms in enumerate(reference.norms):
-        for name, norm in zip(("attn_norm", "ffn_norm"), norms, strict=True):
-            writer.add_tensor(f"blk.{layer}.{name}.weight", norm.gains)
-    for (layer, kind), weights in reference.weights.items():
-        if kind in ("wq", "wk"):
-            weights = weights.reshape(-1, 2, shape.head_size // 2, shape.width).swapaxes(1, 2).reshape(weights.shape)
-        writer.add_tensor(f"blk.{layer}.{GGUF_NAMES.get(kind, f'ffn_{kind}')}.weight", weights)
-    for part in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
-        part()
-
-
 def llama_cpp_files(scratch, reference, model, calibration):
     """Each is made with an importance matrix, from the compiler's own calibration text."""
     source, text, importance = scratch / "float.gguf", scratch / "calibration.txt", scratch / "importance.gguf"
-    write_gguf(source, reference, model)
+    write_smollm2(source, reference, model)
     text.write_text("\n".join("".join(model.tokenizer.decode(piece.tokens[1:])) for piece in calibration), "utf-8")
     quietly = {"capture_output": True, "check": True}
     subprocess.run(["llama-imatrix", "-m", source, "-f", text, "-o", importance, "--no-ppl", "-t", "1"], **quietly)

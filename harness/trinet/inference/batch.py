@@ -15,6 +15,7 @@ from trinet.inference.cache import Cache
 from trinet.inference.program import Program, program_of
 from trinet.kernels.crew import rescale_all, run
 from trinet.kernels.jit import address
+from trinet.kernels.product import BYTES_HEAD
 from trinet.kernels.tables import PHASES, TOKEN, Phase
 from trinet.model.network import Network
 
@@ -66,6 +67,8 @@ class Batch:
         _require_bits(self._fields["needed_bits"])
 
     def on_this_cpu(self) -> None:
+        self._arrays["bytes"] = np.empty((len(self.sums), BYTES_HEAD + self._program.widest), np.int8)
+        self._fields["bytes"] = address(self._arrays["bytes"])
         phases, weights = PHASES * len(self._program.calls), self._program.weights
         size = max(phases * UNINTERRUPTED_WEIGHTS // max(weights * len(self.sums), 1), 1)
         for first in range(0, phases, size):

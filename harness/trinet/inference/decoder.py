@@ -21,7 +21,7 @@ from trinet.model.network import Network
 Logits = NDArray[np.int32]
 """Position by token, with `logit_fraction_bits` fraction bits."""
 
-BLOCK_LOGITS = 1 << 22
+BLOCK_LOGITS = 1 << 21
 
 
 class Decoder:
@@ -75,6 +75,6 @@ class Decoder:
 
     def logit_rows(self, hidden: Int64s) -> Iterator[Logits]:
         """The logits of each position in turn, worked out in blocks so that a long sequence's are never all held."""
-        size = max(BLOCK_LOGITS // self.network.shape.vocabulary, 1)
+        size = max(BLOCK_LOGITS // self.network.shape.vocabulary // 8 * 8, 8)
         for start in range(0, len(hidden), size):
             yield from self.logits(hidden[start : start + size])

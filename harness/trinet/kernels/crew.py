@@ -20,7 +20,7 @@ from trinet.kernels.tables import JOB, PHASES, STEP
 
 LINGER_SPINS = 1 << 20
 """About half a millisecond, which bridges the gap between two tokens."""
-SHARED_WEIGHTS = 1 << 22
+SHARED_WEIGHTS = 1 << 24
 """Less work than this is not worth waking a thread for."""
 # The board's words, in bytes. Those that are spun on have cache lines of their own.
 LEFT, JOB_AT, PHASE, PIECES, DONE, BUSY, BOARD_BYTES = 0, 8, 16, 24, 128, 256, 384

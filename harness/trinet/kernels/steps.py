@@ -6,10 +6,10 @@ from trinet.core.packing import TILE_COLUMNS, TILE_ROWS
 from trinet.core.trits import Int64s
 from trinet.kernels.attention import attend, remember
 from trinet.kernels.fixed_point import VALUE_BITS, copy, peak, rescale
-from trinet.kernels.instructions import bit_length
+from trinet.kernels.instructions import AS_BYTES, BYTE_LANES, bit_length
 from trinet.kernels.jit import Record, int64, kernel, view
 from trinet.kernels.layers import gated, normalise, quantise
-from trinet.kernels.product import WORD_BYTES, multiply_block
+from trinet.kernels.product import BYTES_HEAD, WORD_BYTES, multiply_block, to_bytes
 from trinet.kernels.tables import MATRIX, TOKEN, Phase, Then
 
 PIECE_WEIGHTS = 1 << 17
@@ -20,6 +20,11 @@ CACHED_TOKENS = 64
 @kernel
 def _row(at: int, index: int, stride: int, size: int) -> Int64s:
     return view(at + 8 * index * stride, size, np.int64)
+
+
+@kernel
+def _takes_bytes(job: Record, step: Record) -> bool:
+    return BYTE_LANES > 0 and job.bytes != 0 and step.limit <= 127
 
 
 @kernel
@@ -34,6 +39,8 @@ def _round(job: Record, step: Record, index: int) -> int:
     codes = view(job.codes + 2 * index * job.widest, size, np.int16)
     token.step, exponent = quantise(values, np.empty(size, np.int64), step.limit, step.rotation, codes)
     token.exponent = exponent + carried
+    if _takes_bytes(job, step):
+        to_bytes(job.codes + 2 * index * job.widest, size, job.bytes + index * (BYTES_HEAD + job.widest))
     return needed
 
 
@@ -51,12 +58,15 @@ def _multiply(job: Record, step: Record, piece: int) -> None:
     )
     start = matrices[0].place + piece * size
     for first in range(0, job.count, CACHED_TOKENS):
-        count, codes = min(CACHED_TOKENS, job.count - first), job.codes + 2 * first * job.widest
+        count = min(CACHED_TOKENS, job.count - first)
         for matrix in matrices:
+            bits, codes, stride = matrix.bits, job.codes, 2 * job.widest
+            if bits == 2 and _takes_bytes(job, step):
+                bits, codes, stride = AS_BYTES, job.bytes, BYTES_HEAD + job.widest
             for place in range(max(start, matrix.place), min(start + size, matrix.place + matrix.rows), TILE_ROWS):
                 tiles = matrix.tiles + (place - matrix.place) // TILE_ROWS * groups * matrix.bits * WORD_BYTES
                 sums = job.sums + 8 * (first * job.sums_width + place)
-                multiply_block(tiles, matrix.bits, groups, codes, 2 * job.widest, count, sums, 8 * job.sums_width)
+                multiply_block(tiles, bits, groups, codes + first * stride, stride, count, sums, 8 * job.sums_width)
 
 
 @kernel

@@ -29,7 +29,10 @@ MATRIX = record("tiles bits rows place multipliers exponent bias head_norm")
 TOKEN = record("position codes steps room step exponent carried")
 """Its sequence's cache, which has room for so many positions, and then the scale of its latest codes."""
 JOB = record(
-    "steps tokens count hidden mixed codes sums width widest sums_width "
+    "steps tokens count hidden mixed codes bytes sums width widest sums_width "
     "heads kv_heads head_size padded_head feed_forward inverse_root frequencies exp sigmoid cosine needed_bits"
 )
-"""`count` tokens on their way through the steps. Each has a row of `hidden`, `mixed`, `codes` and `sums`."""
+"""`count` tokens on their way through the steps. Each has a row of `hidden`, `mixed`, `codes` and `sums`.
+
+`bytes`, which may be 0, has the codes again as int8.
+"""
