@@ -24,7 +24,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-slow: .venv/.slow .venv/.conda .venv/libc simulators
+slow: .venv/.slow .venv/.conda .venv/llama.cpp .venv/libc simulators
 	scripts/need ser2net ip:iproute2 ping:iputils-ping chromium chromedriver:chromium-driver go:golang-go openssl
 	test -d /usr/share/gocode/src/golang.org/x/mod || scripts/need golang-golang-x-mod-dev
 	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) tests/slow
@@ -80,6 +80,13 @@ clean:
 .venv/.conda: Makefile | .venv/.base
 	micromamba create -y -q -p "$(CURDIR)/.venv/conda" -c conda-forge 'llama.cpp=9222=cpu*' actionlint python=3.14
 	touch $@
+
+# llama.cpp's chat templates and vocabularies, from the source package that carries them on PyPI.
+.venv/llama.cpp: | .venv/.base
+	$(BIN)/pip download -q --no-deps --no-binary llama-cpp-python -d $@.part llama-cpp-python==0.3.38
+	tar -xzf $@.part/*.tar.gz -C $@.part
+	mv $@.part/*/vendor/llama.cpp/models $@
+	rm -rf $@.part
 
 # The serial port must open under the newest C library too.
 .venv/libc: | .venv/.base

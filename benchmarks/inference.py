@@ -86,8 +86,8 @@ def smollm2_against_transformers():
     @torch.no_grad()
     def float_perplexity(scoring):
         nats = 0.0
-        for piece in torch.tensor(scoring.tokens).split(scoring.context):
-            logits = reference(torch.cat([torch.tensor([model.start_token]), piece[:-1]])[None]).logits[0]
+        for read, piece in zip(scoring.read, torch.tensor(scoring.tokens).split(scoring.context), strict=True):
+            logits = reference(torch.tensor([read])).logits[0]
             nats += torch.nn.functional.cross_entropy(logits, piece, reduction="sum").item()
         return math.exp(nats / len(scoring.tokens))
 

@@ -25,6 +25,7 @@ from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.metrics import judge
 from trinet.compiler.reference.float_pass import Reference
 from trinet.compiler.reference.source import open_source
+from trinet.model.architectures.block import NORMS
 from trinet.model.load import open_stored
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -62,9 +63,8 @@ def write_gguf(path, reference, model):
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in vocabulary["merges"]])
     writer.add_tensor("token_embd.weight", reference.embedding)
     writer.add_tensor("output_norm.weight", reference.final_norm.gains)
-    for layer, norms in enumerate(reference.norms):
-        for name, norm in zip(("attn_norm", "ffn_norm"), norms, strict=True):
-            writer.add_tensor(f"blk.{layer}.{name}.weight", norm.gains)
+    for (layer, role), norm in reference.norms.items():
+        writer.add_tensor(f"blk.{layer}.{NORMS[role].gguf}.weight", norm.gains)
     for (layer, kind), weights in reference.weights.items():
         if kind in ("wq", "wk"):
             weights = weights.reshape(-1, 2, shape.head_size // 2, shape.width).swapaxes(1, 2).reshape(weights.shape)
@@ -77,7 +77,7 @@ def llama_cpp_files(scratch, reference, model, calibration):
     """Each is made with an importance matrix, from the compiler's own calibration text."""
     source, text, importance = scratch / "float.gguf", scratch / "calibration.txt", scratch / "importance.gguf"
     write_gguf(source, reference, model)
-    text.write_text("\n".join("".join(model.tokenizer.decode(piece.tokens[1:])) for piece in calibration), "utf-8")
+    text.write_text("\n".join(model.tokenizer.decode(piece.tokens[1:]) for piece in calibration), "utf-8")
     quietly = {"capture_output": True, "check": True}
     subprocess.run(["llama-imatrix", "-m", source, "-f", text, "-o", importance, "--no-ppl", "-t", "1"], **quietly)
     for name in QUANTISATIONS:

@@ -35,6 +35,7 @@ def trained_tokenizer(size=SHAPE.vocabulary):
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     words = [TEXT, *(f"{a}{b}{a}" for a in "abcdefgh" for b in "stuvwxyz")]
     tokenizer.train_from_iterator(words, size, min_frequency=1, special_tokens=SPECIALS, show_progress=False)
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
     return tokenizer
 
 

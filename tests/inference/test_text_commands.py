@@ -79,7 +79,7 @@ def test_weight_planes_on_a_node_give_the_cpus_score(as_json, tmp_path, text):
     command = ["score", text, "--model", Tiny(ternary=False).write_folder(tmp_path / "float"), "--context", 8]
     on_cpu, on_node = as_json(*command, "--port", "cpu"), as_json(*command)
     assert (on_node["logits_sha256"], on_node["perplexity"]) == (on_cpu["logits_sha256"], on_cpu["perplexity"])
-    assert on_node["tokens"] == len(trained_tokenizer().encode(text.read_text("utf-8")).ids)
+    assert on_node["tokens"] == len(trained_tokenizer().encode(text.read_text("utf-8")).ids[1:])
 
 
 @pytest.mark.parametrize("fault", ["wrong-answer", "cancelling-errors", "modulus-error", "flipped-memory"])

@@ -85,9 +85,9 @@ def test_the_container_agrees_with_the_gguf_package(good):
 
 
 def test_the_vocabulary_in_the_file_is_its_tokenizer(good, tmp_path):
-    assert load_model(good).tokenizer.encode(TEXT + "</s>") == trained_tokenizer().encode(TEXT + "</s>").ids
-    other = Tiny().write_gguf(tmp_path / "model.gguf", vocabulary=lambda writer: add_byte_pairs(writer, "qwen2"))
-    with pytest.raises(InputError, match=r"pre-tokenizer \(qwen2\) is not supported: give --tokenizer"):
+    assert load_model(good).tokenizer.encode(TEXT + "</s>") == trained_tokenizer().encode(TEXT + "</s>").ids[1:]
+    other = Tiny().write_gguf(tmp_path / "model.gguf", vocabulary=lambda writer: add_byte_pairs(writer, "other"))
+    with pytest.raises(InputError, match=r"pre-tokenizer \(other\) is not supported: give --tokenizer"):
         load_model(other).tokenizer.encode("a")
 
 

@@ -12,7 +12,7 @@ from tiny_models import logits_of, tc02_bytes, trained_tokenizer
 from trinet import load_model
 from trinet.core.errors import InputError
 from trinet.model.network import Shape
-from trinet.model.text.tokenizer import JsonTokenizer
+from trinet.model.text.tokenizer import IdTokenizer, JsonTokenizer
 
 SHAPE = Shape(layers=1, heads=2, kv_heads=1, width=8, feed_forward=12, head_size=4, vocabulary=320)
 GOOD = tc02_bytes(SHAPE)
@@ -77,13 +77,13 @@ def test_a_damaged_file_runs_or_is_refused(load, offset, damage):
         assert "\n" not in str(error)
 
 
-def test_a_larger_vocabulary_needs_a_tokenizer_of_its_size_for_text_only(load):
+def test_a_larger_vocabulary_takes_ids_or_a_tokenizer_of_about_its_size(load):
     model = load(GOOD)
     assert len(model.matrices) == 7
-    with pytest.raises(InputError, match="give --tokenizer"):
+    with pytest.raises(InputError, match="or --tokenizer"):
         model.tokenizer.encode("a")
-    with pytest.raises(InputError, match=r"the tokenizer has 300 tokens, and model\.tc02 has 320"):
-        model.with_tokenizer(JsonTokenizer(trained_tokenizer(300).to_str()))
+    with pytest.raises(InputError, match=r"the tokenizer has 230 tokens, and model\.tc02 has 320"):
+        model.with_tokenizer(IdTokenizer(230))
     assert model.with_tokenizer(JsonTokenizer(trained_tokenizer().to_str())).tokenizer.size == 320
     assert (model.start_token, model.stop_tokens) == (0, (0,))
 

@@ -290,6 +290,8 @@ def test_a_use_outside_the_certificate(copy):
         (Use(model, temperature=0.7), "another sampler"),
         (Use(load_model(copy, level=1)), "another level or router"),
         (Use(load_model(copy, level="routed")), "another level or router"),
+        (Use(model, temperature=1, top_k=5), "does not cover top-k or top-p"),
+        (Use(model, temperature=1, top_p=0.5), "does not cover top-k or top-p"),
         (Use(replace(model, start_token=2)), "another start and stop tokens"),
         (Use(replace(model, stop_tokens=(3,))), "another start and stop tokens"),
         (Use(replace(model, chat_template="{{ 1 }}")), "another chat template"),

@@ -177,10 +177,21 @@ def test_a_contract_that_covers_chat_is_measured_through_the_template(tmp_path, 
     monkeypatch.setattr(Evaluator, "read", lambda *given: judged.extend(given[2]) or read(*given))
     assert compile_tiny(tmp_path / "chat", tmp_path, **QUICK).status == CertificateStatus.CERTIFIED
     tokenizer = load_model(tmp_path / "out").tokenizer
-    prompts = ["".join(tokenizer.decode(piece.tokens[: piece.first + 1])) for piece in judged]
+    prompts = [tokenizer.decode(piece.tokens[: piece.first + 1]) for piece in judged]
     assert len(prompts) > 256 and all(prompt.startswith("[") and prompt.endswith("]=") for prompt in prompts)
     with pytest.raises(InputError, match="the chat template takes 3 tokens"):
         compiler.compile_model(tmp_path / "chat", write_contract(tmp_path, system={"context": 4}), tmp_path / "short")
+
+
+def test_a_model_with_no_start_token_is_measured_without_one_and_keeps_its_text_rules(tmp_path, monkeypatch):
+    path = float_model().write_gguf(tmp_path / "m.gguf", edit=lambda writer: writer.add_add_bos_token(False))
+    read, judged = Evaluator.read, []
+    monkeypatch.setattr(Evaluator, "read", lambda *given: judged.extend(given[2]) or read(*given))
+    compile_tiny(path, tmp_path, **QUICK)
+    assert {(piece.tokens[0] == 1, piece.first) for piece in judged} == {(False, 0)}
+    source, compiled = load_model(path), load_model(tmp_path / "out")
+    assert (compiled.start_token, compiled.framing) == (None, source.framing)
+    assert compiled.tokenizer.encode("asa</s>") == source.tokenizer.encode("asa</s>")
 
 
 def test_kl_is_measured_at_the_temperature_that_is_covered(opened):

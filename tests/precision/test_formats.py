@@ -65,7 +65,7 @@ def test_the_planes_lie_as_documented():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version"),
+        ({"version": 3}, "version"),
         ({"levels": [[1]]}, "a plane count for each matrix"),
         ({"levels": [[2] * 7, [1] * 7]}, "fewer planes"),
         ({"levels": [[7] * 7, [7] * 7]}, "has shape"),

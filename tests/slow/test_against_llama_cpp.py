@@ -1,14 +1,12 @@
 """Our GGUF reader and integer pass against llama.cpp, on files that llama-quantize writes."""
 
-import json
 import subprocess
-from functools import partial
 
 import gguf
 import numpy as np
 import pytest
 
-from tiny_models import TEXT, Tiny, add_byte_pairs, add_sentence_pieces, logits_of, relative_error
+from tiny_models import Tiny, logits_of, relative_error
 from trinet import load_model
 from trinet.inference.prompt import prompt_tokens
 
@@ -61,16 +59,3 @@ def test_scale_tensors(tmp_path):
             writer.add_tensor(f"{name}.scale", np.array([0.4], np.float32))
 
     assert error_against_llama_cpp(Tiny("bitnet").write_gguf(tmp_path / "scaled.gguf", edit=scale)) < 0.06
-
-
-@pytest.mark.parametrize(
-    "vocabulary",
-    [add_sentence_pieces, *(partial(add_byte_pairs, cutter=name) for name in ("gpt-2", "smollm", "olmo", "llama-bpe"))],
-)
-def test_the_files_own_vocabulary(tmp_path, vocabulary):
-    path = Tiny().write_gguf(tmp_path / "model.gguf", vocabulary=vocabulary)
-    tokenizer = load_model(path).tokenizer
-    for text in (TEXT, "  mean</s>sum (values)\t1234567 IT'S"):
-        expected = json.loads(llama("tokenize", "-m", path, "-p", text, "--ids", "--no-bos", "--log-disable"))
-        assert tokenizer.encode(text) == expected
-    assert "".join(tokenizer.decode(tokenizer.encode(TEXT))).removeprefix(" ") == TEXT

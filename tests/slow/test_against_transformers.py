@@ -91,12 +91,12 @@ def smollm2():
 
 
 def test_smollm2_perplexity_is_within_one_percent(smollm2):
-    scoring = Scoring(smollm2, (topics["execmodel"] + topics["import"])[:12_000])
+    scoring = Scoring(smollm2, text := (topics["execmodel"] + topics["import"])[:12_000])
     assert len(scoring.tokens) >= 2048
     reference, nats = float_model(SMOLLM2), 0.0
-    for piece in torch.tensor(scoring.tokens).split(256):
-        logits = reference(torch.cat([torch.tensor([smollm2.start_token]), piece[:-1]])[None]).logits[0]
-        nats += torch.nn.functional.cross_entropy(logits, piece, reduction="sum").item()
+    tokens = torch.tensor(smollm2.tokenizer.encode(text))
+    for read, piece in zip(tokens[:-1].split(256), tokens[1:].split(256), strict=True):
+        nats += torch.nn.functional.cross_entropy(reference(read[None]).logits[0], piece, reduction="sum").item()
     assert scoring.run(CpuEngine()).perplexity == pytest.approx(math.exp(nats / len(scoring.tokens)), rel=0.01)
 
 

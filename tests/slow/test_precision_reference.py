@@ -65,7 +65,7 @@ def test_metrics(tmp_path):
 @torch.no_grad()
 def test_smollm2_and_its_canonical_form():
     reference, model = open_source(SMOLLM2)
-    tokens = [model.start_token, *model.tokenizer.encode("A balanced ternary digit is minus one, zero or one. So")]
+    tokens = model.tokenizer.encode("A balanced ternary digit is minus one, zero or one. So")
     expected = peer(SMOLLM2)(torch.tensor([tokens])).logits[0].numpy()
     for ours in (reference, canonical(reference)):
         assert relative_error(ours.states(tokens) @ ours.head.T, expected) < 1e-3

@@ -141,8 +141,9 @@ class Auditor:
             raise Finding("the log does not start with a header")
         self.header = header
         self._expect.require_challenge(header.challenge)
-        require_commitments(header, self._model)
-        context = header.challenge, self._model, self._products, self._tags
+        model = self._model.as_first_read() if isinstance(header.plan, records.Generate) else self._model
+        require_commitments(header, model)
+        context = header.challenge, model, self._products, self._tags
         try:
             plan = header.plan
             self.replay = RunReplay(plan, *context) if isinstance(plan, records.Run) else TextReplay(plan, *context)

@@ -1,23 +1,30 @@
 """What the auditor knows from outside the log: its own model, and whatever it was promised."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, Literal
 
+from trinet.audit.first_edition import first_prompt_tokens
 from trinet.audit.replay import Replay
 from trinet.audit.run_replay import RunReplay
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
+from trinet.core.schema import to_data
 from trinet.inference.generation import template_sha256
 from trinet.inference.prompt import prompt_tokens
+from trinet.inference.request import GivenPrompt, Prompt, conversation
 from trinet.inference.tables import tables
 from trinet.log.finding import Finding, require
-from trinet.log.records import Generate, LogHeader
+from trinet.log.records import LogHeader, Run, Text
 from trinet.log.signing import PublicKey
 from trinet.model.types import Model
 
 UNGUESSABLE_BYTES = 16
 RUN_KEYS = ("matrices", "layers", "act", "vectors")
+OPTIONAL = ("top_k", "top_p", "stop", "date")
+"""These are worth a word only in a text that uses them."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +34,10 @@ class Expectations:
     public_key: PublicKey | None = None
     root: bytes | None = None
     challenge: bytes | None = None
-    prompt: str | None = None
+    prompt: GivenPrompt | None = None
     plan: Mapping[str, Any] = field(default_factory=dict)
-    """Any of `matrices`, `layers`, `act`, `vectors`, `tokens`, `temperature`, `seed` and `chat`."""
+    """Any of `matrices`, `layers`, `act`, `vectors`, `tokens`, `temperature`, `top_k`, `top_p`, `stop`, `seed`, `chat`
+    and `date`."""
     work: Literal["run", "generate"] | None = None
     """By default, a prompt asks for a text unless the plan has one of a run's own keys."""
 
@@ -51,7 +59,8 @@ class Expectations:
             raise Finding(f"this is the log of `{replay.work}`, not of `{work}`{f': {hint}' * (work == 'generate')}")
         stated = dict(self.plan)
         if self.prompt is not None:
-            stated["prompt"] = prompt_tokens(model, self.prompt) if isinstance(replay, RunReplay) else self.prompt
+            prompt, logged = conversation(self.prompt), replay.facts.get("prompt")
+            stated["prompt"] = _run_tokens(model, prompt, logged) if isinstance(replay, RunReplay) else prompt
         if "layers" in stated and stated["layers"] is None:
             stated["layers"] = range(model.shape.layers)
         facts: dict[str, Any] = ({} if isinstance(replay, RunReplay) else {"chat": False}) | replay.facts
@@ -87,9 +96,11 @@ class Expectations:
             yield "challenge: none was stated, so the work may be old"
         if replay is None:
             return
+        yield from replay.caveats
         if "prompt" in replay.facts and self.prompt is None:
             yield "prompt: none was stated, so it is the operator's choice"
-        if free := [name for name in self._free(replay) if name != "prompt"]:
+        unused = [name for name in OPTIONAL if replay.facts.get(name) == replay.usual.get(name)]
+        if free := [name for name in self._free(replay) if name not in ("prompt", *unused)]:
             yield f"plan: the operator chose {', '.join(free)}"
         if staleness := self.staleness(replay):
             yield f"freshness: {staleness}"
@@ -100,11 +111,23 @@ class Expectations:
         return replay.staleness()
 
 
+def _run_tokens(model: Model, prompt: Prompt, logged: object) -> list[int]:
+    """A run logs its tokens, and not the release whose rules made them."""
+    with suppress(InputError):
+        if isinstance(prompt, str) and (first := first_prompt_tokens(model.as_first_read(), prompt)) == logged:
+            return first
+    return prompt_tokens(model, prompt)
+
+
 def _same(name: str, stated: Any, found: Any) -> bool:
-    return set(stated) == set(found) if name in ("matrices", "layers") else bool(stated == found)
+    if name in ("matrices", "layers", "stop"):
+        return set([stated] if isinstance(stated, str) else stated) == set(found)
+    # A template that never reads the clock gives the same text on any date.
+    return found is None or str(stated) == str(found) if name == "date" else bool(stated == found)
 
 
 def _shown(value: object) -> str:
+    value = to_data(value) if isinstance(value, tuple | date) else value
     return repr(value[:80] + "..." * (len(value) > 80)) if isinstance(value, str) else f"{value!r:.200}"
 
 
@@ -116,7 +139,7 @@ def require_commitments(header: LogHeader, model: Model) -> None:
         raise InputError(_needed_model(header, model))
     planes = max(matrix.planes for matrix in model.matrices)
     require(header.planes == planes, f"its header says {header.planes:,} planes, and these weights have {planes}")
-    if not isinstance(plan := header.plan, Generate):
+    if isinstance(plan := header.plan, Run):
         return
     if plan.tokenizer_sha256 != model.tokenizer.sha256:
         raise InputError(f"this log needs the tokenizer with sha256 {plan.tokenizer_sha256}; give it with --tokenizer")
@@ -126,6 +149,11 @@ def require_commitments(header: LogHeader, model: Model) -> None:
         raise InputError(
             f"this log has the start token {plan.start_token} and the stop tokens {plan.stop_tokens!s:.80}, "
             "which are not the model's; accept them with --start-token and --stop-token"
+        )
+    if isinstance(plan, Text) and plan.framing_sha256 != model.framing.sha256:
+        raise InputError(
+            f"this log needs special tokens with sha256 {plan.framing_sha256}; "
+            "give the model's tokenizer_config.json and any --start-token that were used"
         )
 
 

@@ -26,6 +26,8 @@ class Replay(ABC):
     seeded: bool
     """Whether the seed makes any difference."""
     seed_from_challenge: bool
+    caveats: Sequence[str] = ()
+    """What an audit of this log cannot show, whatever is stated."""
 
     def __init__(self, matrices: Sequence[Matrix], products: ProductCheck, tags: TagCheck | None) -> None:
         self.matrices, self._products, self._tags = matrices, products, tags

@@ -6,22 +6,37 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
+from trinet.audit.first_edition import CAVEAT, FirstGeneration
 from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
 from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck, receipted_jobs
 from trinet.core.challenge import derived_seed
 from trinet.core.matrix import Matrix
-from trinet.core.numeric_contract import CONTRACT
+from trinet.core.schema import to_data
 from trinet.core.trits import ACTIVATION_DIGITS, Integers
 from trinet.engine.base import Engine
 from trinet.inference.decoder import Decoder, Logits
-from trinet.inference.generation import DEFAULT_TOKENS, SEED_PURPOSE, Generation
+from trinet.inference.generation import SEED_PURPOSE, Generation
+from trinet.inference.request import TextRequest, messages_of
 from trinet.inference.router import RoutedDecoder
 from trinet.log.finding import Finding, require
-from trinet.log.records import End, Escalate, Generate, Output, Position, ReceiptRecord, Results, Sparse, unpack_results
+from trinet.log.recorder import text_plan
+from trinet.log.records import (
+    End,
+    Escalate,
+    Generate,
+    Output,
+    Position,
+    ReceiptRecord,
+    Results,
+    Sparse,
+    Text,
+    unpack_results,
+)
 from trinet.model.types import Model
 
 BATCH_POSITIONS = 256
@@ -33,20 +48,24 @@ class TextReplay(Replay, Engine):
     work = "generate"
 
     def __init__(
-        self, plan: Generate, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None
+        self, plan: Generate | Text, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None
     ) -> None:
         self._routed = RoutedDecoder(model, Decoder(model.network, self))
         super().__init__(self._decoder.network.matrices, products, tags)
-        chat, seed = plan.chat_template_sha256 is not None, int(plan.seed)
-        self.generation = Generation(
-            model, plan.prompt, plan.max_tokens, temperature=plan.temperature, seed=seed, chat=chat, challenge=challenge
-        )
+        request, is_first = plan.request, isinstance(plan, Generate)
+        self.generation = (FirstGeneration if is_first else Generation).of(model, request, challenge=challenge)
+        # Such as a date that is missing, in whose place today's would be taken.
+        require(is_first or text_plan(self.generation) == plan, "its plan is not the one that its request gives")
+        self.caveats = [CAVEAT] if is_first and model.tokenizer.specials else []
         self.ledger = Ledger(self.matrices, ACTIVATION_DIGITS, by_vector=True)
         self.planned = len(self.generation.prompt_tokens) + plan.max_tokens - 1
-        self.facts = {"prompt": plan.prompt, "tokens": plan.max_tokens, "temperature": plan.temperature, "seed": seed}
-        self.facts |= {"chat": chat} if model.chat_template else {}
-        self.usual = {"tokens": DEFAULT_TOKENS, "temperature": 0, "chat": True}
-        self.seeded, self.seed_from_challenge = plan.temperature > 0, seed == derived_seed(challenge, SEED_PURPOSE)
+        self.facts, self.usual = _by_option(request), _by_option(TextRequest(""))
+        said = "" if is_first else messages_of(request.prompt)[0].content
+        if not (model.chats or any(special in said for special in model.tokenizer.specials)):
+            # Leaving out a template that is not there changes nothing.
+            del self.facts["chat"]
+        self.seeded = plan.temperature > 0
+        self.seed_from_challenge = request.seed == derived_seed(challenge, SEED_PURPOSE)
         self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
         self._batch: dict[int, Position] = {}
         """Positions that wait to be checked, by their records' indices."""
@@ -57,11 +76,6 @@ class TextReplay(Replay, Engine):
     @property
     def _decoder(self) -> Decoder:
         return self._routed.decoder
-
-    @property
-    def text(self) -> str:
-        done = self.generation
-        return "".join(done.model.tokenizer.decode(done.tokens, done.prompt_tokens))
 
     def add_receipts(self, index: int, receipts: ReceiptRecord) -> None:
         require(receipts.span.first_vector == self._positions, "these receipts are not for the next position")
@@ -133,10 +147,10 @@ class TextReplay(Replay, Engine):
         done = self.generation
         self._require_no_spare_receipts()
         if self._routed.outside == "abstain":
-            done.ended_by = "abstention"
+            done.abstain()
         if done.ended_by is None:
             raise Finding(f"the text stops after {len(done.tokens):,} tokens, with no stop token")
-        derived = Output(done.tokens, self.text, done.ended_by, done.logits_sha256)
+        derived = Output(done.tokens, done.text, done.ended_by, done.logits_sha256)
         require(end.output == derived, "the stated text, tokens or logits are not those that the results give")
 
     def staleness(self) -> str | None:
@@ -150,7 +164,8 @@ class TextReplay(Replay, Engine):
         done = self.generation
         figures = {"positions": self._decoder.position, "new_tokens": done.tokens, "ended_by": done.ended_by}
         figures |= {"left_envelope_at": self._routed.left_at} if done.model.router else {}
-        return {"work": self.work, **self.facts, **figures, "text": self.text, "logits_sha256": done.logits_sha256}
+        facts = {"work": self.work, **to_data(self.facts)}
+        return {**facts, **figures, "text": done.text, "logits_sha256": done.logits_sha256}
 
     def _require_no_spare_receipts(self) -> None:
         require(self._receipted_positions <= self._positions, "there are receipts for a position that is missing")
@@ -184,10 +199,13 @@ class TextReplay(Replay, Engine):
                 receipted_jobs(index, receipts, *operands)
 
     def _choose(self, logits: Logits) -> int:
-        token = self.generation.choose(logits)
+        token = self.generation.step(logits).token
         if self.seeded:
             # An estimate, which only words the verdict's note on freshness.
-            scale = self.generation.sampler.temperature * (1 << CONTRACT.logit_fraction_bits)
-            scaled = (logits - float(logits.max())) / scale
-            self._surprise_bits += (math.log(np.exp(scaled).sum()) - scaled[token]) / math.log(2)
+            tokens, weights = self.generation.sampler.candidates(logits)
+            self._surprise_bits += math.log2(weights.sum() / weights[tokens.searchsorted(token)])
         return token
+
+
+def _by_option(request: TextRequest) -> dict[str, Any]:
+    return {"tokens" if name == "max_tokens" else name: value for name, value in asdict(request).items()}

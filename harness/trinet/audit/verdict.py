@@ -93,11 +93,20 @@ class Verdict:
     @property
     def plan_in_words(self) -> str:
         plan = {name: self.coverage.get(name) for name in ("matrices", "layers", "tokens", "temperature", "seed")}
+        plan |= {"top-k": self.coverage.get("top_k") or None, "date": self.coverage.get("date")}
+        plan["top-p"] = None if self.coverage.get("top_p") == 1 else self.coverage.get("top_p")
+        plan["stop"] = [quoted(ascii(stop)[1:-1], 20) for stop in self.coverage.get("stop", ())] or None
         return ", ".join(
             f"{name} {','.join(map(str, value)) if isinstance(value, list) else value}"
             for name, value in plan.items()
             if value is not None
         )
+
+    @property
+    def turns(self) -> list[tuple[str, str]]:
+        """A text's prompt, or each of its messages under its role."""
+        prompt = self.coverage["prompt"]
+        return [("prompt", prompt)] if isinstance(prompt, str) else [(turn["role"], turn["content"]) for turn in prompt]
 
     @property
     def energy_in_words(self) -> str | None:

@@ -28,6 +28,8 @@ class Use(NamedTuple):
     positions: int = 0
     temperature: float | None = None
     chat: bool | None = None
+    top_k: int = 0
+    top_p: float = 1
 
 
 def check_certificate(
@@ -140,6 +142,8 @@ def _out_of_scope(certificate: Certificate, use: Use) -> list[str]:
     temperature = system.temperature if use.temperature is None else use.temperature
     found = system_hashes(use.model, temperature, system.chat if use.chat is None else use.chat, system.context)
     doubts = [f"it was issued for another {part}" for part in found if found[part] != certificate.system.get(part)]
+    if temperature and (use.top_k or use.top_p != 1):
+        doubts.append("its evidence does not cover top-k or top-p")
     routed = certificate.evidence.routed
     if use.model.router and not (doubts or (routed and routed.route.default)):
         doubts.append("its evidence does not cover the router")

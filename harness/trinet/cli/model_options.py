@@ -1,7 +1,6 @@
 """The options that choose a model, and its certificate's status as the commands that run it show that."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,9 @@ from trinet.model.load import DEFAULT_PLANES
 from trinet.model.text.tokenizer import read_tokenizer
 from trinet.model.types import Model
 
+SAMPLING = ("temperature", "chat", "top_k", "top_p")
+"""What a certificate must know of a request."""
+
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -21,7 +23,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--level", type=_level, metavar="N", help="of a compiled model: a number, or routed (default: as certified)")
     add("--ignore-certificate", action="store_true", help="use a compiled model even if it is REVOKED or UNSAT")
     add("--tokenizer", type=Path, metavar="FILE", help="a tokenizer.json (default: the model's own)")
-    add("--start-token", type=whole_number(0), metavar="ID", help="(default: the model's own, or else 0)")
+    add("--start-token", type=whole_number(0), metavar="ID", help="(default: the model's own, if it takes one)")
 
 
 def add_stop_option(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +35,9 @@ def model_from(args: argparse.Namespace) -> Model:
     tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
     model = load_model(args.model, args.planes, args.level, ignore_certificate=args.ignore_certificate)
     if args.start_token is not None:
-        model = replace(model, start_token=args.start_token)
+        model = model.with_start_token(args.start_token)
     if stop_tokens := vars(args).get("stop_token"):
-        model = replace(model, stop_tokens=tuple(stop_tokens))
+        model = model.with_stop_tokens(stop_tokens)
     return model.with_tokenizer(tokenizer) if tokenizer else model
 
 
@@ -43,15 +45,13 @@ def _level(text: str) -> int | str:
     return text if text == "routed" else whole_number(0)(text)
 
 
-def assessment_of(
-    model: Model, positions: int = 0, temperature: float | None = None, chat: bool | None = None
-) -> dict[str, Any] | None:
-    """None for a model that was not compiled, which is spared the imports."""
+def assessment_of(model: Model, positions: int = 0, **use: Any) -> dict[str, Any] | None:
+    """`use` is any of `SAMPLING`. None for a model that was not compiled, which is spared the imports."""
     if model.compiled is None:
         return None
     from trinet.certificate.check import Use, check_certificate
 
-    return check_certificate(model.compiled.folder, Use(model, positions, temperature, chat))._asdict()
+    return check_certificate(model.compiled.folder, Use(model, positions, **use))._asdict()
 
 
 def precision_line(assessment: dict[str, Any] | None) -> list[str]:

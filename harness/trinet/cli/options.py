@@ -9,6 +9,8 @@ from dataclasses import fields
 
 from trinet.cli.display import warn
 from trinet.core.errors import InputError
+from trinet.core.files import read_text
+from trinet.inference.request import LONGEST_PROMPT
 from trinet.link.base import DEFAULT_WINDOW, MAX_WINDOW
 from trinet.link.usb_bridge import DEFAULT_BAUD, baud_warning
 from trinet.runner.connection import BUILT_IN, MAX_SECONDS, Connection
@@ -39,6 +41,11 @@ def node_id(text: str) -> int:
         return parse_node_id(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def prompt_text(text: str) -> str:
+    """`-` is standard input, less the line end that closes it."""
+    return read_text(None, LONGEST_PROMPT + 1).removesuffix("\n") if text == "-" else text
 
 
 def split_list(text: str) -> list[str]:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from trinet.cli.options import split_list, whole_number
+from trinet.cli.options import prompt_text, split_list, whole_number
 from trinet.model.architectures.block import KINDS
 from trinet.verify.plan import ACTIVATIONS
 
@@ -24,7 +24,8 @@ def add_plan_options(parser: argparse.ArgumentParser, heading: str = "the plan")
     add("--layers", type=_layers, action=_AddLayers, metavar="LIST", help="all (a run's default), or such as 0,1")
     source = group.add_mutually_exclusive_group().add_argument
     source("--act", type=str.lower, choices=ACTIVATIONS, help="the activations (a run's default: ternary)")
-    source("--prompt", default=None, metavar="TEXT", help="a run uses this text's activations, one vector a token")
+    prompt = "a run uses this text's activations, one vector a token; - is standard input"
+    source("--prompt", type=prompt_text, default=None, metavar="TEXT", help=prompt)
     add("--vectors", type=whole_number(0), metavar="N", help="vectors for each matrix (a run's default: 2)")
     add("--seed", type=whole_number(0), metavar="N", help="never of the nonces (default: from the challenge)")
 

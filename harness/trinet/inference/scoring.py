@@ -29,7 +29,10 @@ class Score(NamedTuple):
 
 
 class Scoring(TextWork):
-    """A text cut into pieces of `context` tokens, each scored on its own after the start token."""
+    """A text cut into pieces of `context` tokens, each scored on its own after the start token.
+
+    If the model takes none, each piece follows the token before it, and the text's first token is not scored.
+    """
 
     def __init__(
         self,
@@ -51,9 +54,18 @@ class Scoring(TextWork):
             raise InputError(f"the text is longer than the limit of {LONGEST_TEXT:,} characters")
         self.context = int(context)
         self._bytes = text.encode()
-        self.tokens = model.tokenizer.encode(text)
+        whole, unscored = model.tokenizer.encode(text), int(model.start_token is None)
+        self.tokens = whole[unscored:]
+        """Those that are scored."""
+        skipped = sum(len(model.tokenizer.piece(token, token)) for token in whole[:unscored])
+        self._scored_bytes = max(len(self._bytes) - skipped, 1)
         if not self.tokens:
             raise InputError("there is no text to score")
+        self.read = [
+            [whole[at] if model.start_token is None else model.start_token, *self.tokens[at : at + self.context][:-1]]
+            for at in range(0, len(self.tokens), self.context)
+        ]
+        """What the model reads for each piece."""
         self.scored = 0
         self.score: Score | None = None
 
@@ -62,8 +74,8 @@ class Scoring(TextWork):
         decoder, nats = self._start(engine), 0.0
         pieces = [self.tokens[start : start + self.context] for start in range(0, len(self.tokens), self.context)]
 
-        def hidden_states(piece: list[int]) -> Int64s:
-            inputs, routed = [self.model.start_token, *piece[:-1]], RoutedDecoder(self.model, decoder)
+        def hidden_states(inputs: list[int]) -> Int64s:
+            routed = RoutedDecoder(self.model, decoder)
             hidden = routed.advance(inputs)
             if routed.outside == "abstain":
                 raise InputError("the router abstains on part of this text; score one level, with --level N")
@@ -72,7 +84,7 @@ class Scoring(TextWork):
                 hidden[routed.left_at :] = routed.advance(inputs)[routed.left_at :]
             return hidden
 
-        with closing(map_in_order(hidden_states, pieces, engine.parallel)) as states:
+        with closing(map_in_order(hidden_states, self.read, engine.parallel)) as states:
             for piece, hidden in zip(pieces, states, strict=True):
                 for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
                     self._logits_hash.update(logits.data)
@@ -80,7 +92,7 @@ class Scoring(TextWork):
                 self.scored += len(piece)
                 progress(self.scored, len(self.tokens))
         perplexity = math.exp(min(nats / self.scored, math.log(sys.float_info.max)))
-        self.score = Score(nats / math.log(2) / len(self._bytes), perplexity)
+        self.score = Score(nats / math.log(2) / self._scored_bytes, perplexity)
         return self.score
 
     def _claims(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, astuple, replace
 
 from trinet.core.challenge import new_challenge
 from trinet.core.errors import InputError, why_stopped
@@ -34,13 +34,25 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def header_for(
-    model: Model, challenge: bytes, plan: records.Run | records.Generate, throwaway: bool
-) -> records.LogHeader:
+def header_for(model: Model, challenge: bytes, plan: records.Run | records.Text, throwaway: bool) -> records.LogHeader:
     planes = max(matrix.planes for matrix in model.matrices)
     hashes = model.sha256, model.weights_sha256
     return records.LogHeader(
         now(), challenge, label(model.name), *hashes, planes, CONTRACT.sha256, tables().sha256, plan, throwaway
+    )
+
+
+def text_plan(generation: Generation) -> records.Text:
+    model, request = generation.model, generation.request
+    prompt = request.prompt if isinstance(request.prompt, str) else [records.Turn(*astuple(m)) for m in request.prompt]
+    asked: dict[str, Any] = asdict(request) | {"prompt": prompt, "seed": str(request.seed)}
+    return records.Text(
+        **asked,
+        start_token=model.start_token,
+        stop_tokens=list(model.stop_tokens),
+        tokenizer_sha256=model.tokenizer.sha256,
+        chat_template_sha256=generation.chat_template_sha256,
+        framing_sha256=model.framing.sha256,
     )
 
 
@@ -167,17 +179,7 @@ class GenerationLog(Log):
     """Makes itself the generation's task. Conformance probes stay out: the auditor checks every real product."""
 
     def __init__(self, path: FilePath, generation: Generation, key: SigningKey | None = None) -> None:
-        model, sampler = generation.model, generation.sampler
-        plan = records.Generate(
-            generation.prompt,
-            generation.max_tokens,
-            sampler.temperature,
-            str(sampler.seed),
-            model.start_token,
-            list(model.stop_tokens),
-            model.tokenizer.sha256,
-            generation.chat_template_sha256,
-        )
+        model, plan = generation.model, text_plan(generation)
         self._generation, self._results = generation, list[Integers]()
         super().__init__(path, key, header_for(model, generation.challenge, plan, throwaway=key is None))
         generation.task = self

@@ -1,14 +1,17 @@
 """The records of a log, as docs/log-format.md specifies. Decoding checks every type and range given here."""
 
+import datetime
 from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import astuple, replace
 
 from trinet.core.task import Consequence
 from trinet.core.text import quoted
 from trinet.core.trits import Integers
+from trinet.inference.request import Message, Role, TextRequest
 from trinet.log.finding import Finding, require
 from trinet.wire import v2
 
@@ -39,6 +42,8 @@ class Run(Fields, tag="run", frozen=True):
 
 
 class Generate(Fields, tag="generate", frozen=True):
+    """The plan of a text by release 0.1.0, whose text rules it follows."""
+
     prompt: str
     max_tokens: Word
     temperature: float
@@ -47,6 +52,41 @@ class Generate(Fields, tag="generate", frozen=True):
     stop_tokens: list[Word]
     tokenizer_sha256: Hash
     chat_template_sha256: Hash | None
+
+    @property
+    def request(self) -> TextRequest:
+        chat = self.chat_template_sha256 is not None
+        return TextRequest(self.prompt, self.max_tokens, self.temperature, seed=int(self.seed), chat=chat)
+
+
+class Turn(Fields, frozen=True):
+    role: Role
+    content: str
+
+
+class Text(Fields, tag="text", frozen=True):
+    """A request, and the rules by which the model turns text into tokens and back."""
+
+    prompt: str | list[Turn]
+    max_tokens: Word
+    temperature: float
+    top_k: Word
+    top_p: float
+    stop: tuple[str, ...]
+    seed: Seed
+    chat: bool
+    date: datetime.date | None
+    start_token: Word | None
+    stop_tokens: list[Word]
+    tokenizer_sha256: Hash
+    chat_template_sha256: Hash | None
+    framing_sha256: Hash
+
+    @property
+    def request(self) -> TextRequest:
+        prompt = self.prompt if isinstance(self.prompt, str) else tuple(Message(*astuple(turn)) for turn in self.prompt)
+        fields = {name: getattr(self, name) for name in TextRequest.__struct_fields__}
+        return replace(TextRequest(**fields), prompt=prompt, seed=int(self.seed))
 
 
 class LogHeader(Fields, tag="header", frozen=True):
@@ -58,7 +98,7 @@ class LogHeader(Fields, tag="header", frozen=True):
     planes: Word
     contract_sha256: Hash
     tables_sha256: Hash
-    plan: Run | Generate
+    plan: Run | Generate | Text
     throwaway: bool = False
     """Whether the signing key was made for this log and then forgotten."""
 

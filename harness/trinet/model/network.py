@@ -53,9 +53,9 @@ class Shape:
             raise InputError(f"head_size is {self.head_size}, and RoPE needs an even one")
         return self
 
-    def require_tokens(self, role: str, *tokens: int) -> None:
+    def require_tokens(self, role: str, *tokens: int | None) -> None:
         for token in tokens:
-            if not 0 <= token < self.vocabulary:
+            if token is not None and not 0 <= token < self.vocabulary:
                 raise InputError(f"the {role} {token} is outside the model's vocabulary of {self.vocabulary:,}")
 
 

@@ -10,9 +10,17 @@ from trinet.audit.expectations import Expectations
 from trinet.audit.verdict import Verdict
 from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, hex_bytes
-from trinet.cli.model_options import add_model_options, add_stop_option, assessment_of, model_from, precision_line
+from trinet.cli.model_options import (
+    SAMPLING,
+    add_model_options,
+    add_stop_option,
+    assessment_of,
+    model_from,
+    precision_line,
+)
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
+from trinet.cli.request_options import TEXT_PLAN, add_request_options, prompt_from
 from trinet.core.errors import EXIT_STATUS
 from trinet.core.text import printable, quoted
 from trinet.log.signing import PublicKey
@@ -34,11 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_signer_options(parser)
     add_challenge_option(parser, "the challenge that you gave the operator")
     add_plan_options(parser, "the plan or prompt that you expect of a run or a text; none has a default here")
-    add = parser.add_argument_group("what else you expect of a text", argument_default=argparse.SUPPRESS).add_argument
-    add("--tokens", type=whole_number(1), metavar="N", help="the most new tokens that were asked for")
-    add("--temperature", type=float, metavar="T")
-    add("--chat", action="store_true", help="the model's chat template was used")
-    add("--raw", action="store_false", dest="chat", help="it was not")
+    add_request_options(parser, "what else you expect of a text")
+    add("--chat", action="store_true", default=argparse.SUPPRESS, help="the model's chat template was used")
     add_json_option(parser)
 
 
@@ -56,12 +61,12 @@ def main(args: argparse.Namespace) -> int:
 
 
 def verdict_from(args: argparse.Namespace) -> Verdict:
-    plan = stated_plan(args, (*RUN_PLAN, "tokens", "temperature", "chat"))
-    expect = replace(signer_expectations(args), challenge=args.challenge, prompt=args.prompt, plan=plan)
+    plan = stated_plan(args, (*RUN_PLAN, *TEXT_PLAN))
+    expect = replace(signer_expectations(args), challenge=args.challenge, prompt=prompt_from(args), plan=plan)
     keys, model = None if args.keys is None else read_keys(args.keys), model_from(args)
     verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full, strict=args.strict)
     ENDING.settle(EXIT_STATUS[verdict.verdict])
-    use = {name: value for name, value in verdict.coverage.items() if name in ("positions", "temperature", "chat")}
+    use = {name: value for name, value in verdict.coverage.items() if name in ("positions", *SAMPLING)}
     return replace(verdict, certificate=assessment_of(model, **use))
 
 
@@ -81,7 +86,7 @@ def _lines(verdict: Verdict) -> list[str]:
     facts = [("root", verdict.root), ("signer", verdict.signer), ("challenge", verdict.challenge)]
     facts += [("plan", verdict.plan_in_words)]
     if "text" in coverage:
-        facts += [("prompt", _cut(coverage["prompt"])), ("text", repr(coverage["text"]))]
+        facts += [*((role, _cut(content)) for role, content in verdict.turns), ("text", repr(coverage["text"]))]
     for node in verdict.nodes:
         share = f"{node.receipts:,} receipts, {node.rows:,} results{', and was lost' if node.lost else ''}"
         facts.append(

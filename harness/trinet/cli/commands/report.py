@@ -42,11 +42,11 @@ def main(args: argparse.Namespace) -> int:
 def _command(args: argparse.Namespace, verdict: Verdict) -> str:
     """Repeats this audit with the root pinned. Files go by their names alone, and no text comes from the log."""
     stated = vars(args) | {"root": args.root or verdict.root, "planes": args.planes if args.model else None}
-    for name in ("model", "tokenizer", "public_key"):
+    for name in ("model", "tokenizer", "public_key", "messages"):
         if (path := stated[name]) and Path(path).exists():
             stated[name] = Path(path).absolute().name
-    stop_tokens = [("stop_token", token) for token in stated.pop("stop_token") or ()]
-    options = (_option(name, value) for name, value in [*stated.items(), *stop_tokens] if name not in NOT_REPEATED)
+    repeated = [(name, value) for name in ("stop_token", "stop") for value in stated.pop(name, None) or ()]
+    options = (_option(name, value) for name, value in [*stated.items(), *repeated] if name not in NOT_REPEATED)
     return " ".join(map(_quoted, ["trinet", "audit", f"./{args.log.name}", *filter(None, options)]))
 
 

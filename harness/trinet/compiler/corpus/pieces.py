@@ -42,11 +42,14 @@ class Piece(NamedTuple):
 
 
 class Cutter:
-    """Cuts pieces as the model will meet text: after the start token, or as a user's turn and the reply to it."""
+    """Cuts pieces as the model will meet text: after any start token, or as a user's turn and the reply to it."""
 
     def __init__(self, model: Model, context: int, chat: bool, short: int | None) -> None:
-        self.model, self.chat = model, chat and bool(model.chat_template)
-        self._before, self._between = chat_frame(model) if self.chat else ([model.start_token], [])
+        self.model, self.chat = model, chat and model.chats
+        start = [] if model.start_token is None else [model.start_token]
+        self._before, self._between = chat_frame(model) if self.chat else (start, [])
+        self.shortest = 1 if self._before or self._between else 2
+        """With nothing before it, a text's first token cannot be judged."""
         self.longest = context + 1 - len(self._before) - len(self._between)
         if self.chat and self.longest < USER_SHARE:
             raise InputError(
@@ -65,7 +68,7 @@ class Cutter:
     def piece(self, name: str, key: str, run: Sequence[int]) -> Piece:
         asked = len(run) // USER_SHARE * self.chat
         prompt = (*self._before, *run[:asked], *self._between)
-        return Piece(name, key, (*prompt, *run[asked:]), len(prompt) - 1, len(run) > self.short)
+        return Piece(name, key, (*prompt, *run[asked:]), max(len(prompt) - 1, 0), len(run) > self.short)
 
 
 class Corpus(NamedTuple):
@@ -123,7 +126,7 @@ def deal(contract: Contract, domain: dict[str, Documents], cutter: Cutter) -> Co
         parts, turns = slices[name], cycle(DEALING)
         # Where slices overlap, passing over a full part would draw the shared documents at another rate than the rest.
         overlaps = any(not domain[name].keys().isdisjoint(domain[other]) for other in domain if other != name)
-        for key, original, tokens in _distinct(domain[name], cutter.model, originals):
+        for key, original, tokens in _distinct(domain[name], cutter, originals):
             dealt[original] = dealt.get(original) or next(turn for turn in turns if overlaps or not parts[turn].full)
             if not (part := parts[dealt[original]]).full:
                 part.add(key, tokens)
@@ -139,15 +142,16 @@ def deal(contract: Contract, domain: dict[str, Documents], cutter: Cutter) -> Co
 
 def draw_pieces(name: str, documents: Documents, cutter: Cutter, count: int) -> list[Piece]:
     """As acceptance draws them, but from all of `documents`."""
-    distinct = _distinct(documents, cutter.model, Originals())
+    distinct = _distinct(documents, cutter, Originals())
     return [cutter.sample(name, key, tokens) for key, _, tokens in islice(distinct, count)]
 
 
-def _distinct(documents: Documents, model: Model, originals: Originals) -> Iterator[tuple[str, str, list[int]]]:
+def _distinct(documents: Documents, cutter: Cutter, originals: Originals) -> Iterator[tuple[str, str, list[int]]]:
     """The key, the original's key and the tokens of each document that does not nearly copy an earlier one of these."""
     seen = set()
     for key, text in documents.items():
-        if (tokens := model.tokenizer.encode(text)) and (original := originals.of(key, tokens)) not in seen:
+        tokens = cutter.model.tokenizer.encode(text)
+        if len(tokens) >= cutter.shortest and (original := originals.of(key, tokens)) not in seen:
             seen.add(original)
             yield key, original, tokens
 
@@ -197,7 +201,7 @@ class _CalibrationPart(_Part):
         starts = sorted(range(0, len(tokens), length), key=lambda start: json_sha256([key, start]))
         # Only one piece of a document can be short, so no more than these are ever needed.
         runs = (tokens[start : start + length] for start in starts[: self.budget // length + 2])
-        return [self.cutter.piece(self.slice, key, run) for run in runs]
+        return [self.cutter.piece(self.slice, key, run) for run in runs if len(run) >= self.cutter.shortest]
 
     def _size(self, piece: Piece) -> int:
         return len(piece.tokens) - 1

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -41,10 +42,12 @@ from trinet.model.network import (
     Shape,
     TokenRows,
 )
-from trinet.model.text.tokenizer import JsonTokenizer
+from trinet.model.text.rules import Framing, first_framing
+from trinet.model.text.tokenizer import IdTokenizer, JsonTokenizer, Tokenizer
 from trinet.model.types import Compiled, Model
 
 STRUCTURE, TOKENIZER = "structure.safetensors", "tokenizer.json"
+GGUF_VOCABULARY = '{"type":"gguf",'
 MOST_LEVELS = 8
 LARGEST_MANIFEST = 32 << 20
 LARGEST_EXPONENT = 256
@@ -64,14 +67,16 @@ class Route(Record, frozen=True):
 
 class Manifest(Record, frozen=True, kw_only=True):
     format: Literal["trinet compiled model"] = "trinet compiled model"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     shape: Shape
     gate: Gate
     tied: bool
     context: Context
-    start_token: int
+    start_token: int | None
     stop_tokens: tuple[int, ...]
     chat_template: str | None
+    framing: Framing | None = None
+    """Version 1 has none: its template knows the start token and the first stop token."""
     levels: Annotated[list[list[Planes]], Meta(min_length=1, max_length=MOST_LEVELS)]
     """The planes of each block matrix, in the order of a forward pass. The base comes first."""
     route: Route | None
@@ -106,8 +111,6 @@ def with_planes(network: Network, planes: Sequence[int]) -> Network:
 def write_compiled(folder: Path, model: Model, levels: list[list[int]], route: Route | None) -> None:
     """`model` is the top level."""
     network, tokenizer = model.network, model.tokenizer
-    if not isinstance(tokenizer, JsonTokenizer):
-        raise InputError("a compiled model needs a tokenizer in the format of tokenizer.json")
     tied = network.head is network.embedding
     manifest = Manifest(
         shape=model.shape,
@@ -117,6 +120,7 @@ def write_compiled(folder: Path, model: Model, levels: list[list[int]], route: R
         start_token=model.start_token,
         stop_tokens=model.stop_tokens,
         chat_template=model.chat_template,
+        framing=model.framing,
         levels=levels,
         route=route,
     )
@@ -143,6 +147,14 @@ def read_compiled(folder: Path, name: str, level: int | str | None = None) -> Mo
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
     except (InputError, ValueError, SafetensorError) as error:
         raise InputError(f"{folder}: {error}") from error
+
+
+def _tokenizer(definition: str, size: int) -> Tokenizer:
+    if definition.startswith(GGUF_VOCABULARY):
+        from trinet.model.text.gguf_tokenizer import GgufTokenizer, GgufVocabulary
+
+        return GgufTokenizer(from_json(definition, GgufVocabulary, TOKENIZER))
+    return IdTokenizer(size) if definition == IdTokenizer.definition else JsonTokenizer(definition)
 
 
 def _leading(linear: Linear, planes: int) -> Linear:
@@ -197,10 +209,11 @@ class _Reader:
             json_sha256(self._hashes),
             network,
             manifest.context,
-            lambda: JsonTokenizer(definition),
+            partial(_tokenizer, definition, manifest.shape.vocabulary),
             manifest.start_token,
             manifest.stop_tokens,
             manifest.chat_template,
+            manifest.framing or first_framing(manifest.start_token, manifest.stop_tokens),
             router,
             origin,
         )

@@ -26,12 +26,11 @@ from trinet.model.formats.stored import (
 from trinet.model.network import Shape
 from trinet.model.quantise import Floats
 from trinet.model.rope import rope_frequencies
-from trinet.model.text.gguf_tokenizer import gguf_tokenizer
-from trinet.model.text.tokenizer import Tokenizer
+from trinet.model.text.first_edition import first_gguf_text
+from trinet.model.text.gguf_text import gguf_text
 
 BITNET_2B_4T = Shape(layers=30, heads=20, kv_heads=5, width=2560, feed_forward=6912, head_size=128, vocabulary=128_256)
 """GGUF does not record the gate, and this squared-ReLU model is also saved as `bitnet`, which otherwise means SiLU."""
-STOP_KEYS = [f"tokenizer.ggml.{role}_token_id" for role in ("eos", "eot", "eom")]
 
 
 class GgufFile(StoredModel):
@@ -52,15 +51,11 @@ class GgufFile(StoredModel):
         self.frequencies = self._frequencies()
         self.context = setting(self._settings, "context_length", int)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if int8 else CONTRACT.activation_limit
-        self.start_token = setting(metadata, "tokenizer.ggml.bos_token_id", int, 0)
-        self.stop_tokens = tuple(setting(metadata, key, int) for key in STOP_KEYS if key in metadata)
-        self.chat_template = setting(metadata, "tokenizer.chat_template", str, "") or None
+        self.text = gguf_text(metadata, self.shape.vocabulary)
+        self.first_edition = first_gguf_text(metadata, self.shape.vocabulary)
 
     def sha256(self) -> str:
         return hashlib.sha256(self._file.data).hexdigest()
-
-    def load_tokenizer(self) -> Tokenizer:
-        return gguf_tokenizer(self._file.metadata)
 
     def weights(self, layer: int, kind: str) -> Ternary | Floats:
         stem, shape = self._stem(PROJECTIONS[kind].name, layer), self.shape.matrices()[kind]

@@ -6,8 +6,12 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 from trinet.core.errors import InputError
 from trinet.model.formats.safetensors_folder import read_config
+from trinet.model.text.folder_text import OTHER_TOKENIZERS, TOKENIZER
 
-SETTINGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+SETTINGS = [
+    *("config.json", "generation_config.json", "chat_template.jinja"),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", TOKENIZER, *OTHER_TOKENIZERS),
+]
 WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"]
 
 

@@ -1,6 +1,5 @@
 """A folder as transformers saves it: config.json, safetensors weights, and a tokenizer."""
 
-import json
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,19 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from trinet.core.errors import InputError
-from trinet.core.files import read_text
+from trinet.core.files import read_settings
 from trinet.core.hashing import file_sha256, json_sha256
 from trinet.core.numeric_contract import CONTRACT
-from trinet.core.schema import from_data, setting
+from trinet.core.schema import setting
 from trinet.model.architectures.block import PROJECTIONS, Architecture, TensorName
 from trinet.model.architectures.registry import find_architecture
 from trinet.model.formats.stored import BITNET_ACTIVATION_LIMIT, StoredModel, Ternary, require_shape, unpack_codes
 from trinet.model.network import Gate, Norm, Shape
 from trinet.model.quantise import Floats, absmean_trits, to_norm
 from trinet.model.rope import llama3_slowdown, rope_frequencies
-from trinet.model.text.tokenizer import Tokenizer, read_tokenizer
+from trinet.model.text.first_edition import first_folder_text
+from trinet.model.text.folder_text import folder_text
 
-LARGEST_SETTINGS = 16 << 20
 FLOAT_TYPES = ("F16", "BF16", "F32")
 GATES: dict[str, Gate] = {"silu": "silu", "relu2": "relu2"}
 
@@ -42,9 +41,8 @@ class SafetensorsFolder(StoredModel):
         self.epsilon = setting(config, "rms_norm_eps", float)
         self._quantisation = _quantisation(config)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if self._quantisation else CONTRACT.activation_limit
-        self.start_token = setting(config, "bos_token_id", int, 0)
-        self.stop_tokens = _stop_tokens(_settings(self._folder, "generation_config.json")) or _stop_tokens(config)
-        self.chat_template = self._chat_template()
+        self.text = folder_text(folder, config, self.shape.vocabulary)
+        self.first_edition = first_folder_text(folder, config, self.shape.vocabulary)
         self._files = [weights] if weights else self._weight_files()
         self._homes = {name: file for file in self._files for name in _open(file).keys()}  # noqa: SIM118
         self.tied = setting(config, "tie_word_embeddings", bool, False) and "lm_head.weight" not in self._homes
@@ -52,13 +50,8 @@ class SafetensorsFolder(StoredModel):
         self.unread = {name for name in self._homes if not name.endswith("rotary_emb.inv_freq")}
 
     def sha256(self) -> str:
-        hashes = {"config.json": json_sha256(_settings(self._folder, "config.json"))}
+        hashes = {"config.json": json_sha256(read_settings(self._folder / "config.json"))}
         return json_sha256(hashes | {path.name: file_sha256(path) for path in self._files})
-
-    def load_tokenizer(self) -> Tokenizer:
-        if not (path := self._folder / "tokenizer.json").is_file():
-            raise InputError(f"{self._folder} has no tokenizer.json: give --tokenizer FILE")
-        return read_tokenizer(path)
 
     def input_norm(self, layer: int, kind: str) -> Norm | None:
         if not setting(self._quantisation, "use_rms_norm", bool, False):
@@ -106,7 +99,7 @@ class SafetensorsFolder(StoredModel):
     def _weight_files(self) -> list[Path]:
         if (single := self._folder / "model.safetensors").is_file():
             return [single]
-        if not (index := _settings(self._folder, "model.safetensors.index.json")):
+        if not (index := read_settings(self._folder / "model.safetensors.index.json")):
             raise InputError("no model.safetensors is there; pickled weights (.bin, .pt) are never loaded")
         names = sorted({str(name) for name in setting(index, "weight_map", dict).values()})
         for name in names:
@@ -114,35 +107,16 @@ class SafetensorsFolder(StoredModel):
                 raise InputError(f"the index names {name}, which is not a file of this folder")
         return [self._folder / name for name in names]
 
-    def _chat_template(self) -> str | None:
-        if (path := self._folder / "chat_template.jinja").is_file():
-            return read_text(path, LARGEST_SETTINGS)
-        template = _settings(self._folder, "tokenizer_config.json").get("chat_template")
-        if isinstance(template, list):
-            defaults = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
-            template = next(defaults, {}).get("template")
-        return template if isinstance(template, str) else None
-
 
 def read_config(folder: Path) -> tuple[Architecture, dict[str, Any]]:
     """config.json with its defaults filled in, if it describes a model that can be run."""
     if not (folder / "config.json").is_file():
         raise InputError("safetensors need a config.json beside them; for a GGUF or TC02 model, name the file")
-    config = _settings(folder, "config.json")
+    config = read_settings(folder / "config.json")
     architecture = find_architecture(setting(config, "model_type", str), in_gguf=False)
     _shape(config)
     _quantisation(config)
     return architecture, architecture.defaults | config
-
-
-def _settings(folder: Path, name: str) -> dict[str, Any]:
-    if not (path := folder / name).is_file():
-        return {}
-    # Python's own parser, since transformers writes NaN and Infinity.
-    try:
-        return from_data(json.loads(read_text(path, LARGEST_SETTINGS)), dict[str, Any], f"{name} is not a JSON object")
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is not valid JSON: {error}") from error
 
 
 def _open(path: Path) -> Any:
@@ -198,9 +172,3 @@ def _quantisation(config: dict[str, Any]) -> dict[str, Any]:
     if setting(quantisation, "modules_to_not_convert", list, []) not in ([], ["lm_head"]):
         raise InputError("modules_to_not_convert is supported for lm_head only")
     return quantisation
-
-
-def _stop_tokens(settings: dict[str, Any]) -> tuple[int, ...]:
-    value = settings.get("eos_token_id")
-    tokens = value if isinstance(value, list) else [] if value is None else [value]
-    return tuple(setting({"eos_token_id": token}, "eos_token_id", int) for token in tokens)

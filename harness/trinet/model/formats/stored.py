@@ -16,7 +16,7 @@ from trinet.core.trits import Bytes, Trits
 from trinet.model.architectures.block import EMBEDDING, FINAL_NORM, HEAD, NORMS, Architecture, TensorName
 from trinet.model.network import Gate, InputQuantiser, Layer, Linear, Network, Norm, Shape, TokenRows
 from trinet.model.quantise import Floats, find_trits, planar_linear, ternary_linear, to_norm, to_token_rows
-from trinet.model.text.tokenizer import Tokenizer
+from trinet.model.text.rules import TextRules
 from trinet.model.types import Model
 
 BITNET_ACTIVATION_LIMIT = 127
@@ -40,16 +40,12 @@ class StoredModel(ABC):
     context: int
     activation_limit: int
     """For ternary matrices: what the model was trained with, or else all that a node takes."""
-    start_token: int
-    stop_tokens: tuple[int, ...]
-    chat_template: str | None
+    text: TextRules
+    first_edition: TextRules
     unread: set[str]
 
     @abstractmethod
     def sha256(self) -> str: ...
-
-    @abstractmethod
-    def load_tokenizer(self) -> Tokenizer: ...
 
     @abstractmethod
     def weights(self, layer: int, kind: str) -> Ternary | Floats: ...
@@ -118,16 +114,13 @@ def read_matrix(stored: StoredModel, layer: int, kind: str, planes: int) -> Matr
 
 
 def build_model(stored: StoredModel, name: str, rounded: Rounded) -> Model:
-    shape = stored.shape
     return Model(
         name,
         rounded.sha256,
         rounded.network,
         min(stored.context, CONTRACT.position_limit),
-        stored.load_tokenizer,
-        stored.start_token,
-        tuple(token for token in stored.stop_tokens if 0 <= token < shape.vocabulary),
-        stored.chat_template,
+        *stored.text,
+        first_edition=stored.first_edition,
         rounded_to=rounded.planes,
     )
 

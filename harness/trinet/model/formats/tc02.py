@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import struct
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +17,7 @@ from trinet.model.architectures.block import SUBLAYERS
 from trinet.model.network import InputQuantiser, Layer, Network, Shape
 from trinet.model.quantise import ternary_linear, to_norm, to_token_rows
 from trinet.model.rope import rope_frequencies
-from trinet.model.text.tokenizer import ByteTokenizer, Tokenizer
+from trinet.model.text.tokenizer import ByteTokenizer, IdTokenizer
 from trinet.model.types import Model
 
 MAGIC = b"TC02"
@@ -46,11 +47,6 @@ def _read(file: BinaryIO, name: str) -> Model:
             raise InputError(f"a number that is not finite, in the floats that end at byte {file.tell():,}")
         return array
 
-    def load_tokenizer() -> Tokenizer:
-        if shape.vocabulary != ByteTokenizer.size:
-            raise InputError(f"{name} has {shape.vocabulary:,} tokens, which are not bytes: give --tokenizer FILE")
-        return ByteTokenizer()
-
     quantisers = {
         columns: InputQuantiser(ACTIVATION_LIMIT, norm=to_norm(np.ones(columns), EPSILON))
         for _, columns in shape.matrices().values()
@@ -67,7 +63,8 @@ def _read(file: BinaryIO, name: str) -> Model:
     final_norm = to_norm(take("<f4", shape.width), EPSILON)
     frequencies = rope_frequencies(ROPE_BASE, shape.head_size)
     network = Network(shape, "silu", frequencies, embedding, layers, final_norm, head=embedding)
-    return Model(name, digest.hexdigest(), network, CONTRACT.position_limit, load_tokenizer)
+    tokenizer = ByteTokenizer if shape.vocabulary == ByteTokenizer.size else partial(IdTokenizer, shape.vocabulary)
+    return Model(name, digest.hexdigest(), network, CONTRACT.position_limit, tokenizer)
 
 
 def _checked_shape(header: bytes, size: int) -> Shape:

@@ -1,81 +1,101 @@
-"""The vocabulary inside a GGUF file, as a tokenizer."""
+"""The vocabulary inside a GGUF file, read as llama.cpp reads it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal
 
-import tokenizers
+import msgspec
 from gguf import TokenType
-from tokenizers import AddedToken, Regex, decoders, normalizers, pre_tokenizers
-from tokenizers.models import BPE
 
 from trinet.core.errors import InputError
-from trinet.core.schema import setting
-from trinet.model.text.tokenizer import JsonTokenizer, Tokenizer
+from trinet.core.schema import Record
+from trinet.model.text.gguf_words import WORD_RULES
+from trinet.model.text.sentence_pieces import SPACE, SentencePieces
+from trinet.model.text.tokenizer import BYTE_TOKEN, LETTER_BYTES, NONE, StandIns, Tokenizer, ids_from, letter_bytes
 
-SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
-LONGEST_PIECE = 256
-LLAMA3_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+SPECIAL_KINDS = TokenType.CONTROL, TokenType.UNKNOWN
+WHOLE_KINDS = *SPECIAL_KINDS, TokenType.USER_DEFINED
 
 
-def gguf_tokenizer(metadata: Mapping[str, Any]) -> Tokenizer:
-    family = setting(metadata, "tokenizer.ggml.model", str, "none")
-    if family not in ("gpt2", "llama"):
-        raise InputError(f"the GGUF file's tokenizer ({family}) is not supported: give --tokenizer FILE")
-    try:
-        pieces = setting(metadata, "tokenizer.ggml.tokens", list)
-        vocabulary = {piece: token for token, piece in enumerate(pieces)}
-        tokenizer = (_byte_pairs if family == "gpt2" else _sentence_pieces)(metadata, vocabulary)
-        for piece, kind in zip(pieces, setting(metadata, "tokenizer.ggml.token_type", list, []), strict=False):
-            if kind in (TokenType.CONTROL, TokenType.USER_DEFINED):
-                tokenizer.add_tokens([AddedToken(piece, normalized=False, special=kind == TokenType.CONTROL)])
-    except InputError:
-        raise
-    except Exception as error:  # The library raises nothing narrower.
-        raise InputError(f"the GGUF file's vocabulary is damaged ({error}): give --tokenizer FILE") from error
-    return JsonTokenizer(tokenizer.to_str())
+class GgufVocabulary(Record, frozen=True, tag="gguf"):
+    model: Literal["gpt2", "llama"]
+    pre: str
+    tokens: list[str]
+    token_type: list[int]
+    merges: list[str]
+    scores: list[float]
+    add_space_prefix: bool
+
+    def __post_init__(self) -> None:
+        if min(len(self.token_type), len(self.scores or self.tokens)) < len(self.tokens):
+            raise ValueError("it has fewer types or scores than tokens")
 
 
-def _byte_pairs(metadata: Mapping[str, Any], vocabulary: dict[str, int]) -> Any:
-    # The file only names its way of cutting text into words, and a guess would give other tokens in silence.
-    cutter = setting(metadata, "tokenizer.ggml.pre", str, "unnamed")
-    gpt2_words = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    steps = {
-        "gpt-2": [gpt2_words],
-        "smollm": [pre_tokenizers.Digits(individual_digits=True), gpt2_words],
-        "olmo": [gpt2_words],
-        "llama-bpe": [
-            pre_tokenizers.Split(Regex(LLAMA3_WORDS), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ],
-    }
-    if cutter not in steps:
-        raise InputError(f"the GGUF file's pre-tokenizer ({cutter}) is not supported: give --tokenizer FILE")
-    merges = [tuple(merge.split(" ")) for merge in setting(metadata, "tokenizer.ggml.merges", list)]
-    if unknown := next((pair for pair in merges if "".join(pair) not in vocabulary), None):
+class GgufTokenizer(Tokenizer):
+    def __init__(self, vocabulary: GgufVocabulary) -> None:
+        self._vocabulary, self.size = vocabulary, len(vocabulary.tokens)
+        self.definition = msgspec.json.encode(vocabulary).decode()
+        self._ids = {piece: token for token, piece in enumerate(vocabulary.tokens) if piece}
+        kinds = vocabulary.token_type
+        whole = [piece for piece, token in self._ids.items() if kinds[token] in WHOLE_KINDS]
+        self._whole = sorted(whole, key=lambda piece: -len(piece.encode()))
+        self.specials = {piece: self._ids[piece] for piece in whole if kinds[self._ids[piece]] in SPECIAL_KINDS}
+        if vocabulary.model == "gpt2" and vocabulary.pre not in WORD_RULES:
+            # The file only names its way of cutting text into words, and a guess would give other tokens in silence.
+            raise InputError(
+                f"the GGUF file's pre-tokenizer ({vocabulary.pre:.40}) is not supported: give --tokenizer FILE"
+            )
+
+    def encode(self, text: str, stand_ins: StandIns = NONE) -> list[int]:
+        parts: list[str | int] = [text]
+        # The longest token is taken out everywhere before a shorter one is looked for.
+        for piece in filter(text.__contains__, self._whole):
+            parts = [cut for part in parts for cut in self._cut(part, piece)]
+        parts = [part for part in parts if part != ""]
+        runs = ([part] if isinstance(part, int) else self._merge(part.translate(stand_ins)) for part in parts)
+        # Past the vocabulary are the bytes that it lacks, which llama.cpp drops.
+        return [token for run in runs for token in run if token < self.size]
+
+    def piece(self, token: int, previous: int) -> bytes:
+        if token >= self.size:
+            return b""
+        spelt, kind = self._vocabulary.tokens[token], self._vocabulary.token_type[token]
+        if kind == TokenType.NORMAL:
+            return letter_bytes(spelt) if self._vocabulary.model == "gpt2" else spelt.replace(SPACE, " ").encode()
+        if kind == TokenType.BYTE and (byte := BYTE_TOKEN.fullmatch(spelt)):
+            return bytes.fromhex(byte[1])
+        return spelt.encode() if kind in WHOLE_KINDS else b""
+
+    def _cut(self, part: str | int, piece: str) -> list[str | int]:
+        if isinstance(part, int):
+            return [part]
+        return [each for between in part.split(piece) for each in list[str | int]([between, self._ids[piece]])][:-1]
+
+    @cached_property
+    def _merge(self) -> Callable[[str], list[int]]:
+        if (vocabulary := self._vocabulary).model == "llama":
+            return SentencePieces(self._ids, vocabulary.scores or [0.0] * self.size, vocabulary.add_space_prefix)
+        import tokenizers
+        from tokenizers.pre_tokenizers import ByteLevel, Sequence, Split
+
+        rule, ids = WORD_RULES[vocabulary.pre], {letter: self.size + byte for letter, byte in LETTER_BYTES.items()}
+        ids |= self._ids
+        merges = [tuple(merge.split(" ")) for merge in dict.fromkeys(vocabulary.merges)]
+        try:
+            require_merges(merges, ids)
+            library = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, ignore_merges=rule.whole_words))
+        except Exception as error:  # The library raises nothing narrower.
+            raise damaged(error) from error
+        steps = [Split(tokenizers.Regex(pattern), "isolated") for pattern in rule.patterns]
+        library.pre_tokenizer = Sequence([*steps, ByteLevel(add_prefix_space=False, use_regex=False)])
+        return lambda text: ids_from(library, text)
+
+
+def require_merges(merges: list[tuple[str, ...]], ids: dict[str, int]) -> None:
+    """The library would panic."""
+    if unknown := next((pair for pair in merges if "".join(pair) not in ids), None):
         raise ValueError(f"the merge {unknown} makes no token")
-    tokenizer = tokenizers.Tokenizer(BPE(vocabulary, merges, ignore_merges=cutter == "llama-bpe"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps[cutter])
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
 
 
-def _sentence_pieces(metadata: Mapping[str, Any], vocabulary: dict[str, int]) -> Any:
-    # SentencePiece joins the two neighbours that make the best-scored piece, so every cut of a piece is a merge.
-    scores = setting(metadata, "tokenizer.ggml.scores", list)
-    merges = [
-        (piece[:cut], piece[cut:])
-        for piece in sorted(vocabulary, key=lambda piece: -scores[vocabulary[piece]])
-        if len(piece) <= LONGEST_PIECE
-        for cut in range(1, len(piece))
-        if piece[:cut] in vocabulary and piece[cut:] in vocabulary
-    ]
-    tokenizer = tokenizers.Tokenizer(BPE(vocabulary, merges, byte_fallback=True))
-    prefixed = setting(metadata, "tokenizer.ggml.add_space_prefix", bool, True)
-    tokenizer.normalizer = normalizers.Sequence(
-        [normalizers.Prepend(SPACE)] * prefixed + [normalizers.Replace(" ", SPACE)]
-    )
-    tokenizer.decoder = decoders.Sequence([decoders.Replace(SPACE, " "), decoders.ByteFallback()])
-    return tokenizer
+def damaged(error: Exception) -> InputError:
+    return InputError(f"the GGUF file's vocabulary is damaged ({error}): give --tokenizer FILE")
