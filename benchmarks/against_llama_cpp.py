@@ -40,7 +40,7 @@ def rate(work, count):
 
 def text_of(model, tokens):
     text = topics["compound"] + topics["objects"]
-    return "".join(model.tokenizer.decode(model.tokenizer.encode(text)[:tokens]))
+    return model.tokenizer.decode(model.tokenizer.encode(text)[:tokens])
 
 
 def new_tokens(model, depth=1):

@@ -48,7 +48,7 @@ def llama_cpp_files(scratch, reference, model, calibration):
     """Each is made with an importance matrix, from the compiler's own calibration text."""
     source, text, importance = scratch / "float.gguf", scratch / "calibration.txt", scratch / "importance.gguf"
     write_smollm2(source, reference, model)
-    text.write_text("\n".join("".join(model.tokenizer.decode(piece.tokens[1:])) for piece in calibration), "utf-8")
+    text.write_text("\n".join(model.tokenizer.decode(piece.tokens[1:]) for piece in calibration), "utf-8")
     quietly = {"capture_output": True, "check": True}
     subprocess.run(["llama-imatrix", "-m", source, "-f", text, "-o", importance, "--no-ppl", "-t", "1"], **quietly)
     for name in QUANTISATIONS:
