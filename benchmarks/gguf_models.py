@@ -64,6 +64,7 @@ def write_bitnet_shaped(path, shape=BITNET_2B4T):
     writer.add_tokenizer_pre("llama-bpe")
     writer.add_token_list([*sorted(ByteLevel.alphabet()), "qz", *(f"<{n}>" for n in range(257, shape.vocabulary))])
     writer.add_token_merges(["q z"])
+    writer.add_chat_template("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant: ")
     writer.add_bos_token_id(shape.vocabulary - 2)
     writer.add_eos_token_id(shape.vocabulary - 1)
     add("token_embd", Type.Q8_0, lambda size: random.normal(0, 0.03, size), shape.vocabulary, shape.width)

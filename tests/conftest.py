@@ -51,6 +51,18 @@ def tiny(tiny_path):
     return load_model(tiny_path)
 
 
+@pytest.fixture(scope="session")
+def chat_path(tmp_path_factory):
+    from serving import write_chat_model
+
+    return write_chat_model(tmp_path_factory.mktemp("chat") / "chatty")
+
+
+@pytest.fixture(scope="session")
+def chatty(chat_path):
+    return load_model(chat_path)
+
+
 @pytest.fixture
 def key_file(tmp_path):
     path = tmp_path / "test.keys"

@@ -123,7 +123,7 @@ def test_a_stop_token_ends_the_text_and_is_left_out(bundled):
 
 
 def test_the_statement_is_bound_to_a_fresh_challenge(bundled):
-    first, second = (generated(bundled, tokens=1, seed=0).statement() for _ in range(2))
+    first, second = (generated(bundled, tokens=1, seed=0).commitments() for _ in range(2))
     assert {key for key in first if first[key] != second[key]} == {"challenge", "statement_sha256"}
     assert first.pop("statement_sha256") == json_sha256(first)
 

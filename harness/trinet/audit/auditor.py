@@ -9,7 +9,8 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from trinet.audit.expectations import Expectations, require_commitments
+from trinet.audit.commitments import require_commitments
+from trinet.audit.expectations import Expectations
 from trinet.audit.products import ProductCheck
 from trinet.audit.replay import Replay
 from trinet.audit.run_replay import RunReplay
@@ -229,10 +230,7 @@ class Auditor:
                 yield "so was the router's decision at every position"
         if self._tags:
             yield f"{self._tags.receipts:,} receipts verify under the nodes' keys"
-        stated = {"public key": expect.public_key, "root": expect.root, "challenge": expect.challenge}
-        names = [name for name, value in (stated | {"prompt": expect.prompt}).items() if value is not None]
-        if names := names + list(expect.plan):
-            yield f"as expected: {', '.join(names)}"
+        yield from expect.as_expected()
         if expect.challenge is not None and products.products and not expect.staleness(replay):
             yield "the work is no older than the challenge"
 

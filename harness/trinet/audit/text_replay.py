@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from trinet.audit.first_edition import CAVEAT, FirstGeneration
@@ -14,14 +13,12 @@ from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
 from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck, receipted_jobs
-from trinet.core.challenge import derived_seed
+from trinet.audit.text_claim import TextClaim
 from trinet.core.matrix import Matrix
-from trinet.core.schema import to_data
 from trinet.core.trits import ACTIVATION_DIGITS, Integers
 from trinet.engine.base import Engine
 from trinet.inference.decoder import Decoder, Logits
-from trinet.inference.generation import SEED_PURPOSE, Generation
-from trinet.inference.request import TextRequest, messages_of
+from trinet.inference.generation import Generation
 from trinet.inference.router import RoutedDecoder
 from trinet.log.finding import Finding, require
 from trinet.log.recorder import text_plan
@@ -44,28 +41,20 @@ BATCH_BYTES = 1 << 27
 FRESH_BITS = 40
 
 
-class TextReplay(Replay, Engine):
-    work = "generate"
-
+class TextReplay(TextClaim, Replay, Engine):
     def __init__(
         self, plan: Generate | Text, challenge: bytes, model: Model, products: ProductCheck, tags: TagCheck | None
     ) -> None:
         self._routed = RoutedDecoder(model, Decoder(model.network, self))
-        super().__init__(self._decoder.network.matrices, products, tags)
+        Replay.__init__(self, self._decoder.network.matrices, products, tags)
         request, is_first = plan.request, isinstance(plan, Generate)
-        self.generation = (FirstGeneration if is_first else Generation).of(model, request, challenge=challenge)
+        generation = (FirstGeneration if is_first else Generation).of(model, request, challenge=challenge)
+        TextClaim.__init__(self, generation, request, is_first)
         # Such as a date that is missing, in whose place today's would be taken.
         require(is_first or text_plan(self.generation) == plan, "its plan is not the one that its request gives")
         self.caveats = [CAVEAT] if is_first and model.tokenizer.specials else []
         self.ledger = Ledger(self.matrices, ACTIVATION_DIGITS, by_vector=True)
         self.planned = len(self.generation.prompt_tokens) + plan.max_tokens - 1
-        self.facts, self.usual = _by_option(request), _by_option(TextRequest(""))
-        said = "" if is_first else messages_of(request.prompt)[0].content
-        if not (model.chats or any(special in said for special in model.tokenizer.specials)):
-            # Leaving out a template that is not there changes nothing.
-            del self.facts["chat"]
-        self.seeded = plan.temperature > 0
-        self.seed_from_challenge = request.seed == derived_seed(challenge, SEED_PURPOSE)
         self._order = {matrix: at for at, matrix in enumerate(self.matrices)}
         self._batch: dict[int, Position] = {}
         """Positions that wait to be checked, by their records' indices."""
@@ -161,11 +150,7 @@ class TextReplay(Replay, Engine):
         return None
 
     def coverage(self) -> dict[str, Any]:
-        done = self.generation
-        figures = {"positions": self._decoder.position, "new_tokens": done.tokens, "ended_by": done.ended_by}
-        figures |= {"left_envelope_at": self._routed.left_at} if done.model.router else {}
-        facts = {"work": self.work, **to_data(self.facts)}
-        return {**facts, **figures, "text": done.text, "logits_sha256": done.logits_sha256}
+        return self.text_coverage(self._decoder.position, self._routed.left_at)
 
     def _require_no_spare_receipts(self) -> None:
         require(self._receipted_positions <= self._positions, "there are receipts for a position that is missing")
@@ -205,7 +190,3 @@ class TextReplay(Replay, Engine):
             tokens, weights = self.generation.sampler.candidates(logits)
             self._surprise_bits += math.log2(weights.sum() / weights[tokens.searchsorted(token)])
         return token
-
-
-def _by_option(request: TextRequest) -> dict[str, Any]:
-    return {"tokens" if name == "max_tokens" else name: value for name, value in asdict(request).items()}

@@ -34,17 +34,17 @@ class Timeline:
         return [counts[event] for counts in self.bins[: self.microseconds // self.bin_microseconds + 1]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Verdict:
     verdict: Ruling
     failure: Finding | None
-    stopped: str | None
+    stopped: str | None = None
     """Why the log is incomplete, if it is."""
     root: str | None
     signer: str | None
-    checkpoint: str | None
+    checkpoint: str | None = None
     """The last signed note."""
-    verifier_key: str | None
+    verifier_key: str | None = None
     challenge: str | None
     model: str
     """The name of the auditor's own copy."""
@@ -55,11 +55,11 @@ class Verdict:
     unchecked: list[str]
     unstated: list[str]
     """Of the signer, the challenge and the plan, what the auditor did not state."""
-    nodes: list[Share]
-    energy: Energy | None
+    nodes: list[Share] = field(default_factory=list)
+    energy: Energy | None = None
     """The operator's claim."""
     seconds: float
-    timeline: Timeline = field(repr=False)
+    timeline: Timeline = field(default_factory=Timeline, repr=False)
     certificate: dict[str, Any] | None = None
     """The `status` of a compiled model for this work, and its `reasons`. It has no bearing on the verdict."""
     rounded_to: int | None = None
@@ -71,6 +71,14 @@ class Verdict:
         coverage = self.coverage
         if "work" not in coverage:
             return "no work checked"
+        if coverage["work"] == "score":
+            figures = "bits_per_byte" in coverage and self.verdict == "pass"
+            score = (
+                "{bits_per_byte:.4f} bits per byte, perplexity {perplexity:.3f}, ".format(**coverage) if figures else ""
+            )
+            return f"{score}{coverage['scored']:,} scored tokens"
+        if "statement" in coverage:
+            return f"{len(coverage['new_tokens']):,} generated tokens"
         if coverage["work"] == "generate":
             return f"{len(coverage['new_tokens']):,} generated tokens, from {coverage['rows']:,} results"
         matrices = f"{len(coverage['by_matrix'])} matrices by {coverage['vectors']:,} {coverage['act']} vectors"
@@ -79,6 +87,8 @@ class Verdict:
     @property
     def answerer(self) -> str:
         """What the operator says did the work, in our words."""
+        if "statement" in self.coverage:
+            return "by a statement, which shows the text and not what computed it"
         claimed = " and ".join(sorted({_kind_of(node.answerer) for node in self.nodes}))
         if claimed:
             return f"said to be on {claimed}"

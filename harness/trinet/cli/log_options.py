@@ -33,17 +33,20 @@ def add_challenge_option(
     parser.add_argument("--challenge", type=hex_bytes(1, LONGEST_CHALLENGE), metavar="HEX", help=summary)
 
 
-def add_log_options(parser: argparse.ArgumentParser) -> None:
+def add_log_options(parser: argparse.ArgumentParser, log: bool = True, statement: bool = False) -> None:
     add = parser.add_argument
-    add("--log", type=Path, metavar="FILE", help="write a signed log to this new file, for `trinet audit`")
-    add("--sign-key", metavar="FILE", help="sign it with this key of `trinet keygen --signing` (default: a throwaway)")
+    if log:
+        add("--log", type=Path, metavar="FILE", help="write a signed log to this new file, for `trinet audit`")
+    if statement:
+        add("--statement", type=Path, metavar="FILE", help="write a small signed statement to this new file, likewise")
+    add("--sign-key", metavar="FILE", help="sign with this key of `trinet keygen --signing` (default: a throwaway)")
 
 
 def signing_key_from(args: argparse.Namespace) -> "SigningKey | None":
     if args.sign_key is None:
         return None
-    if args.log is None:
-        raise InputError("--sign-key signs a log: name its file with --log")
+    if (outputs := [name for name in ("log", "statement") if name in args]) and not any(map(vars(args).get, outputs)):
+        raise InputError(f"--sign-key signs a {' or a '.join(outputs)}: name its file with --{' or --'.join(outputs)}")
     from trinet.log.signing import SigningKey
 
     return SigningKey.read(args.sign_key)

@@ -15,6 +15,11 @@ def require_suffix(option: str, path: Path, *suffixes: str) -> None:
         raise InputError(f"{option} is {path}; name a file that ends in {suffixes[0]}")
 
 
+def require_writable(path: Path) -> None:
+    with _naming(path):
+        TemporaryDirectory(prefix=".trinet-", dir=path.parent).cleanup()
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[BytesIO]:
     """The file gets all of the buffer or stays as it was. A folder that cannot be written is refused at once."""

@@ -22,6 +22,10 @@ class InputError(TrinetError):
     exit_status = 2
 
 
+class ContextError(InputError):
+    """A prompt and its reply would not fit the model's context."""
+
+
 class LinkError(TrinetError):
     """The link broke, so the work is incomplete. This says nothing about the node's honesty."""
 

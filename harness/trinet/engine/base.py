@@ -38,5 +38,9 @@ class Engine(ABC):
         """Whether the caller may do these products itself with the packed kernel, since that is all this would do."""
         return False
 
+    def retire_failed(self, task: Task) -> bool:
+        """After a `CheckError`, stop using the nodes that failed. Says whether others are left, which then go on."""
+        return False
+
     def enrol(self, task: Task) -> None:  # noqa: B027
         """Tell a task which nodes will serve it."""

@@ -58,6 +58,7 @@ class Fleet(NodeBackedEngine):
         self.sums_rows = any(node.sums_rows for node in nodes)
         self._losses: list[tuple[NodeEngine, list[NodeEngine]]] = []
         """Each node that was dropped, in order, with those that were then left."""
+        self._retired: set[NodeEngine] = set()
         self._threads, self._turn = NodeThreads(nodes), Lock()
 
     def enrol(self, task: Task) -> None:
@@ -131,9 +132,19 @@ class Fleet(NodeBackedEngine):
                 worker.node.count_workload(replace(workload, assignments=worker.left)) for worker in workers
             )
 
+    def retire_failed(self, task: Task) -> bool:
+        with self._turn:
+            failed = [node for node in self._nodes if node.peer.failure and node not in self._retired]
+            for node in failed:
+                self._retired.add(node)
+                node.peer.dropped = str(node.peer.failure)
+                self._losses.append((node, [other for other in self._living if other is not node]))
+            # A failure that is no one node's could be any node's.
+            return bool(failed and self._living)
+
     def _raise_if_unusable(self) -> None:
-        """After any node has failed a check, the fleet gives no product, not even from the others."""
-        for node in self._nodes:
+        """After a node has failed a check, and until it is retired, not even the others give a product."""
+        for node in (node for node in self._nodes if node not in self._retired):
             try:
                 node.raise_if_failed()
             except CheckError as error:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from trinet.core.errors import InputError
+from trinet.core.errors import ContextError, InputError
 from trinet.core.matrix import Matrix
 from trinet.core.trits import Integers
 from trinet.engine.cpu import CpuEngine
@@ -48,7 +48,9 @@ def checked_prompt(model: Model, tokens: list[int]) -> list[int]:
     if not tokens:
         raise InputError("the prompt has no tokens, and the model takes no start token: give text, or --start-token")
     if len(tokens) > model.context:
-        raise InputError(f"the prompt is {len(tokens):,} tokens, and the model's context holds 1 to {model.context:,}")
+        raise ContextError(
+            f"the prompt is {len(tokens):,} tokens, and the model's context holds 1 to {model.context:,}"
+        )
     return tokens
 
 

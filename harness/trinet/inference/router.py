@@ -1,6 +1,8 @@
 """Decides how far a compiled model's low level may answer. The rule is in integers, so an auditor can apply it too."""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 
 import numpy as np
 
@@ -36,8 +38,10 @@ class RoutedDecoder:
     """One sequence through a model. With a router, the low level answers while it is inside the envelope."""
 
     def __init__(self, model: Model, decoder: Decoder) -> None:
-        self._top, self._router = model.network, model.router
+        self.model, self._router = model, model.router
         self.decoder = decoder.fresh(model.router.network if model.router else model.network)
+        self.tokens: list[int] = []
+        """Those that the present level has read."""
         self.left_at: int | None = None
         """The first position that the low level may not answer."""
         self._gaps = np.empty(0, np.int64)
@@ -48,13 +52,40 @@ class RoutedDecoder:
         return self._router.outside if self._router and self.left_at is not None else None
 
     def advance(self, tokens: Sequence[int]) -> Int64s:
-        hidden = self.decoder.advance(tokens)
+        self.note(tokens, hidden := self.decoder.advance(tokens))
+        return hidden
+
+    def note(self, tokens: Sequence[int], hidden: Int64s) -> None:
+        """These have gone through the decoder's cache."""
         if router := self._router:
             self._gaps = np.append(self._gaps, [margins(logits) for logits in self.decoder.logit_rows(hidden)])
             if (inside := inside_envelope(self._gaps, router.margin, router.context)) < len(self._gaps):
                 self.left_at = inside
-        return hidden
+        self.tokens += tokens
 
     def escalate(self) -> None:
         """The top level cannot use the low level's keys and values, so it starts from the first token."""
-        self.decoder, self._router = self.decoder.fresh(self._top), None
+        self.decoder, self._router, self.tokens = self.decoder.fresh(self.model.network), None, []
+
+    def read_whole(self, tokens: Sequence[int]) -> Int64s:
+        """Each position's state on the level that answers it. They end early if the router abstains."""
+        hidden = self.advance(tokens)
+        if self.outside == "escalate":
+            self.escalate()
+            hidden[self.left_at :] = self.advance(tokens)[self.left_at :]
+        return hidden[: self.left_at] if self.outside else hidden
+
+    def read_again(self, position: int) -> None:
+        """After a pass that raised: forget whatever it left, and any positions from this one on."""
+        del self.tokens[position:]
+        self.decoder.cache.length, self._gaps = len(self.tokens), self._gaps[: len(self.tokens)]
+
+    def take_over(self, earlier: "RoutedDecoder", tokens: Sequence[int]) -> None:
+        """Start with the cache of another sequence of this model, as far as that read `tokens`. It is then spent."""
+        count = sum(takewhile(bool, map(eq, earlier.tokens, tokens)))
+        if earlier.left_at is not None and (earlier.outside or count <= earlier.left_at):
+            return
+        self._router, self.left_at, self._gaps = earlier._router, earlier.left_at, earlier._gaps[:count]
+        self.decoder.network, self.decoder.cache = earlier.decoder.network, earlier.decoder.cache
+        self.tokens, earlier.tokens, self.decoder.cache.length = list(tokens[:count]), [], count
+        earlier.decoder = earlier.decoder.fresh()

@@ -53,7 +53,7 @@ class Scoring(TextWork):
         if len(text) > LONGEST_TEXT:
             raise InputError(f"the text is longer than the limit of {LONGEST_TEXT:,} characters")
         self.context = int(context)
-        self._bytes = text.encode()
+        self.text, self._bytes = text, text.encode()
         whole, unscored = model.tokenizer.encode(text), int(model.start_token is None)
         self.tokens = whole[unscored:]
         """Those that are scored."""
@@ -75,19 +75,14 @@ class Scoring(TextWork):
         pieces = [self.tokens[start : start + self.context] for start in range(0, len(self.tokens), self.context)]
 
         def hidden_states(inputs: list[int]) -> Int64s:
-            routed = RoutedDecoder(self.model, decoder)
-            hidden = routed.advance(inputs)
-            if routed.outside == "abstain":
+            if len(hidden := RoutedDecoder(self.model, decoder).read_whole(inputs)) < len(inputs):
                 raise InputError("the router abstains on part of this text; score one level, with --level N")
-            if routed.outside:
-                routed.escalate()
-                hidden[routed.left_at :] = routed.advance(inputs)[routed.left_at :]
             return hidden
 
         with closing(map_in_order(hidden_states, self.read, engine.parallel)) as states:
             for piece, hidden in zip(pieces, states, strict=True):
                 for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
-                    self._logits_hash.update(logits.data)
+                    self._commit(logits)
                     nats += surprise(logits, token)
                 self.scored += len(piece)
                 progress(self.scored, len(self.tokens))

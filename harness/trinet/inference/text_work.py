@@ -4,13 +4,15 @@ import hashlib
 from abc import ABC, abstractmethod
 from typing import Any
 
-from trinet.core.challenge import checked_challenge, new_challenge
+import numpy as np
+
+from trinet.core.challenge import checked_challenge, derive, new_challenge
 from trinet.core.hashing import json_sha256
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.task import Task
 from trinet.engine.base import Engine
 from trinet.inference.conformance import ProbedEngine
-from trinet.inference.decoder import Decoder
+from trinet.inference.decoder import Decoder, Logits
 from trinet.inference.tables import tables
 from trinet.model.types import Model
 
@@ -22,19 +24,24 @@ class TextWork(ABC):
         self.model = model
         self.challenge = new_challenge() if challenge is None else checked_challenge(challenge)
         self.task = Task()
-        self._logits_hash = hashlib.sha256()
+        self._hashes = hashlib.sha256(), hashlib.sha256(derive(self.challenge, "logits", 0, 64))
         self._probed: ProbedEngine | None = None
 
     @property
     def logits_sha256(self) -> str:
         """Of every row of logits used so far, in order, as little-endian int32."""
-        return self._logits_hash.hexdigest()
+        return self._hashes[0].hexdigest()
+
+    @property
+    def challenged_sha256(self) -> str:
+        """Of the same after the challenge and any request, so that only someone who has them all can give it."""
+        return self._hashes[1].hexdigest()
 
     @property
     def conformance_probes(self) -> int:
         return self._probed.probes if self._probed else 0
 
-    def statement(self) -> dict[str, Any]:
+    def commitments(self) -> dict[str, Any]:
         """What was computed and under which commitments, with `statement_sha256` to bind it all to the challenge."""
         statement = {
             **self._claims(),
@@ -52,6 +59,10 @@ class TextWork(ABC):
     @abstractmethod
     def _claims(self) -> dict[str, Any]:
         """This kind of work's exact inputs and outputs."""
+
+    def _commit(self, logits: Logits) -> None:
+        for digest in self._hashes:
+            digest.update(np.ascontiguousarray(logits, "<i4").data)
 
     def _start(self, engine: Engine) -> Decoder:
         if self._probed:

@@ -35,10 +35,9 @@ def now() -> str:
 
 
 def header_for(model: Model, challenge: bytes, plan: records.Run | records.Text, throwaway: bool) -> records.LogHeader:
-    planes = max(matrix.planes for matrix in model.matrices)
-    hashes = model.sha256, model.weights_sha256
+    hashes = model.sha256, model.weights_sha256, model.planes
     return records.LogHeader(
-        now(), challenge, label(model.name), *hashes, planes, CONTRACT.sha256, tables().sha256, plan, throwaway
+        now(), challenge, label(model.name), *hashes, CONTRACT.sha256, tables().sha256, plan, throwaway
     )
 
 

@@ -31,6 +31,10 @@ class PublicKey:
     def __str__(self) -> str:
         return self.raw.hex()
 
+    def pem(self) -> bytes:
+        key = Ed25519PublicKey.from_public_bytes(self.raw)
+        return key.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
+
     def verifies(self, signature: bytes, message: bytes) -> bool:
         try:
             Ed25519PublicKey.from_public_bytes(self.raw).verify(signature, message)
@@ -56,9 +60,8 @@ class SigningKey:
         """Create `path`, for its owner alone, and the public key's file beside it. Gives the second path."""
         public_path = path.with_name(path.name + ".pub")
         write_secret(path, self._key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
-        public = self._key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
         try:
-            write_secret(public_path, public)
+            write_secret(public_path, self.public.pem())
         except InputError:
             path.unlink()
             raise

@@ -94,6 +94,11 @@ class Model:
         return self.network.matrices
 
     @cached_property
+    def planes(self) -> int:
+        """The most that any matrix has."""
+        return max(matrix.planes for matrix in self.matrices)
+
+    @cached_property
     def weights_sha256(self) -> str:
         return weights_sha256(self.network, self.router)
 

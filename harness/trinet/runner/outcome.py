@@ -1,8 +1,8 @@
 """Gives a task its engine, and records how the task ended."""
 
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -55,6 +55,52 @@ class Outcome:
         return {name: value for name, value in facts.items() if name != "tally"}
 
 
+class Runner:
+    """Open ports, and the engine that the first task makes of them."""
+
+    def __init__(self, connection: Connection, sessions: list[Session], engine: Engine | None) -> None:
+        self._connection, self._sessions, self._engine = connection, sessions, engine
+
+    def carry_out(
+        self, use: Callable[[Any], object], task: Task, is_whole: Callable[[], bool] = lambda: True
+    ) -> Outcome:
+        """Call `use` with the engine. A failed check or a broken link is the outcome, and bad input raises."""
+        sessions, ending, energy, started, ended = self._sessions, None, None, 0.0, 0.0
+        try:
+            with metered(self._connection.power) as energy:
+                started = time.perf_counter()
+                try:
+                    self._engine = self._engine or engine_for(sessions, self._connection.protocol, task)
+                    use(self._engine)
+                finally:
+                    ended = time.perf_counter()
+        except (Exception, KeyboardInterrupt) as error:
+            # Once a check has failed, that is the result, whatever came next.
+            if not (task.failure or (sessions and isinstance(error, LinkError)) or isinstance(error, CheckError)):
+                raise
+            ending = error
+        verdict, stopped = task.verdict(ending, is_whole()), why_stopped(ending) if ending else None
+        task.on_end(verdict, stopped, energy)
+        claimed = " and ".join(dict.fromkeys(session.link.answerer for session in sessions))
+        answerer, nodes = (
+            self._engine.answerer if self._engine else claimed,
+            [NodeTraffic.of(each, task) for each in sessions],
+        )
+        return Outcome(verdict, stopped, answerer, task.tally, nodes, ended - started, energy)
+
+
+@contextmanager
+def open_runner(connection: Connection, cpu: Callable[[], Engine] | None = CpuEngine) -> Iterator[Runner]:
+    """`cpu` makes the engine of the port of that name, for work that can use it."""
+    if not (cpu and connection.ports() == [CPU]):
+        with open_sessions(connection) as sessions:
+            yield Runner(connection, sessions, None)
+    elif connection.keys is not None or connection.setkey or connection.baud or connection.protocol:
+        raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
+    else:
+        yield Runner(connection, [], cpu())
+
+
 def carry_out(
     use: Callable[[Any], object],
     connection: Connection,
@@ -62,29 +108,14 @@ def carry_out(
     cpu: Callable[[], Engine] | None = CpuEngine,
     is_whole: Callable[[], bool] = lambda: True,
 ) -> Outcome:
-    """Call `use` with an engine on the connection's nodes, or `cpu`'s on that port. Bad input raises `InputError`."""
-    cpu = cpu if connection.ports() == [CPU] else None
-    if cpu and (connection.keys is not None or connection.setkey or connection.baud or connection.protocol):
-        raise InputError("--keys, --setkey, --baud and --protocol are for a node, and the port cpu has none")
-    engine, ending, energy, sessions = None, None, None, list[Session]()
-    started = ended = 0.0
+    """One task on ports of its own."""
+    outcome = None
     try:
-        with (
-            nullcontext(sessions) if cpu else open_sessions(connection) as sessions,
-            metered(connection.power) as energy,
-        ):
-            started = time.perf_counter()
-            try:
-                use(engine := cpu() if cpu else engine_for(sessions, connection.protocol, task))
-            finally:
-                ended = time.perf_counter()
-    except (Exception, KeyboardInterrupt) as error:
-        # Once a check has failed, that is the result, whatever came next.
-        if not (task.failure or (sessions and isinstance(error, LinkError)) or isinstance(error, CheckError)):
+        with open_runner(connection, cpu) as runner:
+            outcome = runner.carry_out(use, task, is_whole)
+    except (Exception, KeyboardInterrupt):
+        # Trouble in closing a port must not cost the report of a failed check.
+        if not (outcome and outcome.verdict == "fail"):
             raise
-        ending = error
-    verdict, stopped = task.verdict(ending, is_whole()), why_stopped(ending) if ending else None
-    task.on_end(verdict, stopped, energy)
-    answerer = engine.answerer if engine else " and ".join(dict.fromkeys(session.link.answerer for session in sessions))
-    nodes = [NodeTraffic.of(session, task) for session in sessions]
-    return Outcome(verdict, stopped, answerer, task.tally, nodes, ended - started, energy)
+    assert outcome
+    return outcome

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from trinet.audit.auditor import audit_log
 from trinet.audit.expectations import Expectations
+from trinet.audit.saved_reply import holds_statement
+from trinet.audit.statement_audit import audit_statement
 from trinet.audit.verdict import Verdict
 from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, hex_bytes
@@ -21,7 +23,7 @@ from trinet.cli.model_options import (
 from trinet.cli.options import add_json_option, whole_number
 from trinet.cli.plan_options import RUN_PLAN, add_plan_options, stated_plan
 from trinet.cli.request_options import TEXT_PLAN, add_request_options, prompt_from
-from trinet.core.errors import EXIT_STATUS
+from trinet.core.errors import EXIT_STATUS, InputError
 from trinet.core.text import printable, quoted
 from trinet.log.signing import PublicKey
 from trinet.session.keys import read_keys
@@ -31,7 +33,7 @@ SHOWN_PROMPT = 240
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("log", type=Path, metavar="LOG", help="a file that `run` or `generate` wrote with --log")
+    add("log", type=Path, metavar="LOG", help="a log, a statement, or a saved reply of `trinet serve`")
     add_model_options(parser)
     add_stop_option(parser)
     add("--keys", metavar="FILE", help="the nodes' key file, to check the receipts too")
@@ -64,7 +66,12 @@ def verdict_from(args: argparse.Namespace) -> Verdict:
     plan = stated_plan(args, (*RUN_PLAN, *TEXT_PLAN))
     expect = replace(signer_expectations(args), challenge=args.challenge, prompt=prompt_from(args), plan=plan)
     keys, model = None if args.keys is None else read_keys(args.keys), model_from(args)
-    verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full, strict=args.strict)
+    if not holds_statement(args.log):
+        verdict = audit_log(args.log, model, expect, keys=keys, sample=args.sample, full=args.full, strict=args.strict)
+    elif keys is not None:
+        raise InputError("--keys checks receipts, and a statement has none; audit the log")
+    else:
+        verdict = audit_statement(args.log, model, expect, strict=args.strict)
     ENDING.settle(EXIT_STATUS[verdict.verdict])
     use = {name: value for name, value in verdict.coverage.items() if name in ("positions", *SAMPLING)}
     return replace(verdict, certificate=assessment_of(model, **use))
@@ -87,6 +94,8 @@ def _lines(verdict: Verdict) -> list[str]:
     facts += [("plan", verdict.plan_in_words)]
     if "text" in coverage:
         facts += [*((role, _cut(content)) for role, content in verdict.turns), ("text", repr(coverage["text"]))]
+    elif "scored" in coverage:
+        facts.append(("text", _cut(coverage["prompt"])))
     for node in verdict.nodes:
         share = f"{node.receipts:,} receipts, {node.rows:,} results{', and was lost' if node.lost else ''}"
         facts.append(
@@ -98,6 +107,7 @@ def _lines(verdict: Verdict) -> list[str]:
     facts += [("energy", verdict.energy_in_words)]
     facts += [("shown", claim) for claim in verdict.shown] + [("not shown", gap) for gap in verdict.unchecked]
     facts += [("failure", str(verdict.failure or "")), ("stopped", verdict.stopped)]
-    facts += [("audited", f"{coverage['records']:,} records in {verdict.seconds:.2f} s")]
+    size = "a statement" if "statement" in coverage else f"{coverage['records']:,} records"
+    facts += [("audited", f"{size} in {verdict.seconds:.2f} s")]
     last = f"{verdict.verdict.upper()}: {verdict.headline}"
     return [*(f"{name:<10}{fact}" for name, fact in facts if fact), *precision_line(verdict.certificate), last]

@@ -1,0 +1,208 @@
+"""Shared passes, kept conversations, and what happens when a client or a node does not hold up."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import openai
+import pytest
+
+from serving import said, serving, wait_until
+from support import KEYS, keyed_node
+from trinet import Connection, CpuEngine, Generation, InputError
+from trinet.inference.decoder import Decoder
+from trinet.link.base import LinkLostError
+from trinet.link.in_process import VirtualLink
+from trinet.model.network import Router
+from trinet.server import conversations, scheduler
+from trinet.wire.common import DEFAULT_NODE_ID
+
+CHAT = "/v1/chat/completions"
+
+
+class Held(CpuEngine):
+    """Gives products only while `go` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.go = threading.Event()
+        self.go.set()
+
+    def multiply(self, matrices, vectors):
+        assert self.go.wait(60)
+        return super().multiply(matrices, vectors)
+
+
+def ask(server, *turns, tokens=6, **others):
+    status, reply = server.call(CHAT, {"messages": said(*turns), "max_tokens": tokens, "seed": 1} | others)
+    return (reply["choices"][0]["message"]["content"], reply["statement"]["logits_sha256"]) if status == 200 else status
+
+
+def alone(model, *turns, tokens=6):
+    text = Generation(model, said(*turns), tokens, temperature=1, seed=1)
+    return "".join(text.stream(CpuEngine())), text.logits_sha256
+
+
+@pytest.fixture(params=[None, "escalate", "abstain"])
+def any_model(request, chatty):
+    """With a router, the low level answers the first 30 positions, with another RoPE."""
+    low = replace(chatty.network, frequencies=chatty.network.frequencies // 2)
+    return replace(chatty, router=request.param and Router(low, 0, 30, request.param))
+
+
+def test_requests_share_passes_and_each_gets_the_bits_that_it_would_alone(any_model):
+    prompts = ["a " * count for count in (1, 60, 3, 4, 2, 130, 1, 5)]
+    with serving(any_model, engine := Held(), parallel=6) as server, ThreadPoolExecutor(8) as pool:
+        engine.go.clear()
+        replies = [pool.submit(ask, server, prompt, tokens=20) for prompt in prompts]
+        wait_until(lambda: len(server.scheduler.waiting) + len(server.scheduler.running) == 8)
+        engine.go.set()
+        assert [reply.result() for reply in replies] == [alone(any_model, prompt, tokens=20) for prompt in prompts]
+        assert server.scheduler.counts["passes"] < 80
+
+
+def test_earlier_turns_are_not_computed_again(any_model):
+    with serving(any_model) as server:
+        turns, counts = [], server.scheduler.counts
+        for turn in range(6):
+            turns.append(f"say {turn}")
+            for edit in "", " again":
+                before = counts["prompt_tokens"]
+                reply = ask(server, *turns[:-1], turns[-1] + edit, tokens=3)
+                assert reply == alone(any_model, *turns[:-1], turns[-1] + edit, tokens=3)
+                assert any_model.router or counts["prompt_tokens"] - before < 45
+            turns[-1:] = [turns[-1] + edit, reply[0]]
+        assert counts["reused_tokens"] > 300 or any_model.router.outside == "abstain"
+
+
+def test_only_the_whole_of_a_conversation_in_the_same_scope_finds_its_cache(chatty, monkeypatch):
+    with serving(chatty, keys=["a" * 16, "b" * 16]) as server:
+
+        def reused(key, path, **body):
+            before = server.scheduler.counts["reused_tokens"]
+            reply = server.call(
+                path, {"max_tokens": 4, "temperature": 0} | body, {"Authorization": f"Bearer {key * 16}"}
+            )[1]
+            return server.scheduler.counts["reused_tokens"] - before, reply["statement"]["claim"]["text"]
+
+        _, text = reused("a", CHAT, messages=said("my secret is 1234"))
+        whole = said("my secret is 1234", text, "more")
+        assert not reused("a", CHAT, messages=said("my secret is 1234"))[0]
+        assert not reused("a", CHAT, messages=said("my secret is 1234", text + "x", "more"))[0]
+        assert not reused("b", CHAT, messages=whole)[0]
+        assert not reused("a", CHAT, messages=whole, user="someone")[0]
+        assert reused("a", CHAT, messages=whole)[0]
+        _, text = reused("a", "/v1/completions", prompt="my secret is 1234")
+        assert not reused("a", "/v1/completions", prompt="my secret is 123")[0]
+        assert reused("a", "/v1/completions", prompt=f"my secret is 1234{text} and")[0]
+        monkeypatch.setattr(conversations, "MOST_BYTES", 1)
+        reused("a", CHAT, messages=said("other"))
+        assert not reused("a", CHAT, messages=whole)[0]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_full_queue_refuses_at_once_and_a_client_that_leaves_frees_its_place(chatty, stream):
+    with serving(chatty, engine := Held(), parallel=1, queue=1) as server:
+        engine.go.clear()
+        running, waiting = (
+            server.send(CHAT, {"messages": said("a"), "stream": stream, "temperature": 0}) for _ in range(2)
+        )
+        wait_until(lambda: server.scheduler.waiting and server.scheduler.running)
+        assert ask(server, "b") == 429
+        running.close()
+        waiting.close()
+        wait_until(lambda: server.api._room == 2)
+        engine.go.set()
+        assert ask(server, "b") == alone(chatty, "b")
+        assert server.scheduler.counts["new_tokens"] <= 7
+
+
+@pytest.mark.parametrize(("error", "status"), [(InputError("too large"), 400), (ValueError("private"), 500)])
+def test_one_texts_own_trouble_ends_no_other(chatty, monkeypatch, error, status):
+    real, (poison,) = Decoder.advance_together, chatty.tokenizer.encode("~")
+
+    def advance(self, sequences):
+        states = real(self, sequences)
+        if any(poison in tokens for _, tokens in sequences):
+            raise error
+        return states
+
+    due = alone(chatty, "a")
+    monkeypatch.setattr(Decoder, "advance_together", advance)
+    with serving(chatty, engine := Held()) as server, ThreadPoolExecutor(2) as pool:
+        engine.go.clear()
+        good = pool.submit(ask, server, "a")
+        wait_until(lambda: server.scheduler.running)
+        bad = pool.submit(ask, server, "~")
+        wait_until(lambda: server.scheduler.waiting)
+        engine.go.set()
+        assert (good.result(), bad.result()) == (due, status)
+        assert "private" not in str(server.warnings)
+
+
+class Cable(VirtualLink):
+    is_cut = False
+
+    def write(self, data):
+        if self.is_cut:
+            raise LinkLostError("unplugged")
+        super().write(data)
+
+    def reopen(self):
+        pass
+
+    def lie(self):
+        """From now on, the node's weights are not the model's."""
+        memory = self.node.resident
+        memory.write_weights(0, bytes(4096))
+
+
+def fleet(count):
+    links = [Cable(keyed_node(node_id=DEFAULT_NODE_ID + at)) for at in range(count)]
+    return links, Connection(links, {DEFAULT_NODE_ID + at: KEYS[DEFAULT_NODE_ID] for at in range(count)}, retries=1)
+
+
+def states(server):
+    status, health = server.call("/health")
+    return status, health["status"], [node["state"] for node in health["nodes"]]
+
+
+def test_a_lie_ends_the_reply_before_its_token_and_takes_the_node_out(chatty, monkeypatch):
+    links, connection = fleet(3)
+    with serving(chatty, connection) as server:
+        step, pieces = Generation.step, []
+
+        def lie_after_three(self, logits):
+            if len(self.tokens) == 2:
+                links[1].lie()
+            return step(self, logits)
+
+        with monkeypatch.context() as patch, pytest.raises(openai.APIError, match="failed a check"):
+            patch.setattr(Generation, "step", lie_after_three)
+            for chunk in server.client.chat.completions.create(model="chatty", messages=said("a"), seed=1, stream=True):
+                pieces.append(chunk.choices[0].delta.content)
+        assert pieces and alone(chatty, "a", tokens=3)[0].startswith("".join(pieces))
+        assert states(server) == (200, "degraded", ["ok", "failed", "ok"])
+        assert 'state="failed"} 0.0' in server.call("/metrics")[1]
+        assert ask(server, "a") == alone(chatty, "a")
+        links[0].is_cut = True
+        assert ask(server, "b") == alone(chatty, "b")
+        assert states(server) == (200, "degraded", ["unreachable", "failed", "ok"])
+        links[2].lie()
+        assert [ask(server, "c"), ask(server, "c")] == [502, 503]
+        assert states(server) == (503, "failed", ["unreachable", "failed", "failed"])
+        assert len(server.warnings) == 2
+        assert server.scheduler.task.verdict(None) == "fail"
+
+
+def test_a_lone_node_that_was_unplugged_comes_back(chatty, monkeypatch):
+    monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0.02)
+    (link,), connection = fleet(1)
+    with serving(chatty, connection) as server:
+        link.is_cut = True
+        assert (ask(server, "a"), states(server)) == (503, (503, "unreachable", ["unreachable"]))
+        link.is_cut = False
+        wait_until(lambda: states(server) == (200, "ok", ["ok"]))
+        assert ask(server, "a") == alone(chatty, "a")
+        assert json.dumps(server.warnings).count("unplugged") == 1
