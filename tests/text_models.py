@@ -67,9 +67,9 @@ def merged(byte_level, size=1500):
     return sorted(model["vocab"], key=model["vocab"].get), [tuple(pair) for pair in model["merges"]]
 
 
-def speaker(size, follows=None):
+def speaker(size, follows=None, architecture="llama"):
     """Its block does next to nothing, so token `a` is followed by `follows[a]`."""
-    tiny = Tiny(tied=False, shape=replace(SHAPE, vocabulary=size))
+    tiny = Tiny(architecture, tied=False, shape=replace(SHAPE, vocabulary=size))
     embedding, head = tiny.tensors["model.embed_tokens.weight"], tiny.tensors["lm_head.weight"]
     for name, weights in tiny.tensors.items():
         weights *= 2**-8 if name.endswith("_proj.weight") else 1
@@ -91,7 +91,9 @@ def byte_tokenizer(specials):
 
 def text_folder(folder, tokenizer, files=None, follows=None, size=None, **config):
     """`files` holds JSON values or text, by name."""
-    speaker(size or tokenizer.get_vocab_size(), follows).write_folder(folder, **config)
+    speaker(size or tokenizer.get_vocab_size(), follows, config.get("model_type", "llama")).write_folder(
+        folder, **config
+    )
     tokenizer.save(str(folder / "tokenizer.json"))
     for name, content in (files or {}).items():
         (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")

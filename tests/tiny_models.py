@@ -50,12 +50,17 @@ def tc02_bytes(shape, seed=0):
     return b"".join([*parts, norm])
 
 
-def pack_i2_s(trits, scale):
-    """bitnet.cpp's layout, written out weight by weight."""
+def pack_i2_s(trits, scale, layout="x86"):
+    """bitnet.cpp's layouts, written out weight by weight."""
     packed = np.zeros(trits.size // 4, np.uint8)
     index = np.arange(trits.size)
-    group, quarter, byte = index // 128, index % 128 // 32, index % 32
-    np.add.at(packed, 32 * group + byte, ((trits.ravel() + 1) << (6 - 2 * quarter)).astype(np.uint8))
+    row, column = np.divmod(index, trits.shape[1])
+    byte, quarter = {
+        "x86": (32 * (index // 128) + index % 32, index % 128 // 32),
+        "arm": (16 * (index // 64) + index % 16, index % 64 // 16),
+        "rows": (row // 4 * trits.shape[1] + column, row % 4),
+    }[layout]
+    np.add.at(packed, byte, ((trits.ravel() + 1) << (6 - 2 * quarter)).astype(np.uint8))
     return np.frombuffer(packed.tobytes() + struct.pack("<f", scale) + bytes(28), np.uint8)
 
 
@@ -80,6 +85,8 @@ class Tiny:
         norms = {"input_layernorm": shape.width, "post_attention_layernorm": shape.width}
         if self.architecture == "bitnet":
             norms |= {"self_attn.attn_sub_norm": shape.width, "mlp.ffn_sub_norm": shape.feed_forward}
+        if self.architecture == "qwen3":
+            norms |= {"self_attn.q_norm": shape.head_size, "self_attn.k_norm": shape.head_size}
         for layer in range(shape.layers):
             for name, size in norms.items():
                 add(f"model.layers.{layer}.{name}", random.uniform(0.5, 1.5, size))
@@ -87,6 +94,30 @@ class Tiny:
                 weights = random.integers(-1, 2, size) if self.ternary else random.normal(0, 0.8, size)
                 add(f"model.layers.{layer}.{PROJECTIONS[kind].name.folder}", weights * random.integers(6, 12) / 128)
         add("model.norm", random.uniform(0.5, 1.5, shape.width))
+        for name, weights in list(self.tensors.items()):
+            if self.architecture == "qwen2" and name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight")):
+                self.tensors[name.replace("weight", "bias")] = random.normal(size=len(weights)).astype(np.float32)
+
+    def with_large_keys(self, size=300):
+        """As in Qwen's first layer, the slowest pairs of channels dwarf the others: in the keys, and in the queries."""
+        part = {"qwen2": "proj.bias", "qwen3": "norm.weight"}[self.architecture]
+        for which, channel, share in ("k", -1, 1), ("q", -2, 1 / 8):
+            values = self.tensors[f"model.layers.0.self_attn.{which}_{part}"].reshape(-1, 2, self.shape.head_size // 2)
+            other = self.tensors[f"model.layers.0.self_attn.{'qk'[which == 'q']}_{part}"]
+            values[:, :, channel] = size * share
+            if self.architecture == "qwen3":
+                other.reshape(-1, 2, self.shape.head_size // 2)[:, :, channel] /= size * share
+        return self
+
+    def as_if_trained(self):
+        """Some neurons get more weights that are not zero than others, in `up` and `down` alike."""
+        random = np.random.default_rng(2)
+        for layer in range(self.shape.layers):
+            shares = random.uniform(0.75, 1, self.shape.feed_forward)
+            up, down = (self.tensors[f"model.layers.{layer}.mlp.{kind}_proj.weight"] for kind in ("up", "down"))
+            up *= random.random(up.shape) < shares[:, None]
+            down *= random.random(down.shape) < shares
+        return self
 
     def config(self):
         shape = self.shape
@@ -125,7 +156,9 @@ class Tiny:
         trained_tokenizer().save(str(folder / "tokenizer.json"))
         return folder
 
-    def write_gguf(self, path, kind=Type.F32, architecture=None, vocabulary=None, edit=lambda writer: None):
+    def write_gguf(
+        self, path, kind=Type.F32, architecture=None, vocabulary=None, edit=lambda writer: None, layout="x86"
+    ):
         """`kind` is the type of the block matrices: one of `gguf`'s, or "I2_S"."""
         shape = self.shape
         writer = gguf.GGUFWriter(path, architecture or self.architecture)
@@ -135,6 +168,8 @@ class Tiny:
         writer.add_feed_forward_length(shape.feed_forward)
         writer.add_head_count(shape.heads)
         writer.add_head_count_kv(shape.kv_heads)
+        writer.add_key_length(shape.head_size)
+        writer.add_value_length(shape.head_size)
         writer.add_layer_norm_rms_eps(1e-5)
         writer.add_rope_freq_base(5000.0)
         writer.add_bos_token_id(1)
@@ -144,14 +179,14 @@ class Tiny:
         for name, weights in self.tensors.items():
             # The package knows BitNet's sub-norms by the names of an older checkpoint.
             name = name.replace("attn_sub_norm", "inner_attn_ln").replace("ffn_sub_norm", "ffn_layernorm")
-            target = names.get_name(name, [".weight"])
+            target = names.get_name(name, [".weight", ".bias"])
             if self.architecture == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
                 rows = np.arange(len(weights)).reshape(-1, 2, shape.head_size // 2)
                 weights = weights[np.stack([rows[:, 0], rows[:, 1]], axis=-1).ravel()]
             if not name.endswith("_proj.weight"):
                 writer.add_tensor(target, weights)
             elif kind == "I2_S":
-                packed = pack_i2_s(np.sign(weights).astype(int), np.abs(weights).max())
+                packed = pack_i2_s(np.sign(weights).astype(int), np.abs(weights).max(), layout)
                 writer.add_tensor(target, packed.view(np.int8), raw_shape=weights.shape, raw_dtype=36)
             else:
                 writer.add_tensor(target, gguf.quantize(weights, kind), raw_dtype=kind)

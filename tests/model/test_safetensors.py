@@ -5,6 +5,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tiny_models import Tiny
 from trinet import load_model
@@ -69,6 +70,11 @@ def test_packed_weights_of_unclear_meaning_are_refused(tmp_path, declared, chang
         ({"num_hidden_layers": 3}, {}, "layers.2.input_layernorm.weight is missing"),
         ({"num_hidden_layers": 1}, {}, "layers.1.input_layernorm.weight has no place"),
         ({"tie_word_embeddings": False}, {}, "lm_head.weight is missing"),
+        ({"input_bits": 4}, {}, "input_bits"),
+        ({"intermediate_size": 32_769}, {}, "outside 1..32,768"),
+        ({"model_type": "mistral", "sliding_window": 0}, {}, "sliding_window must be"),
+        ({"model_type": "mistral", "layer_types": ["full_attention"]}, {}, "layer_types"),
+        ({"model_type": "qwen2", "quantization_config": {"quant_method": "bitnet"}}, {}, "biases of qwen2"),
         ({"rms_norm_eps": 1}, {}, "epsilon is 1.0"),
         ({}, {FIRST.replace("weight", "bias"): np.ones(256, "f4")}, "bias has no place"),
         ({}, {FIRST: np.ones((256, 256), "i4")}, "is I32"),
@@ -110,6 +116,34 @@ def test_pickled_weights_are_never_loaded(folder):
         load_model(folder)
 
 
+def test_the_index_says_which_shard_holds_a_tensor(folder, tmp_path):
+    right, stale = load_model(folder), Tiny().tensors | {FIRST: -Tiny().tensors[FIRST]}
+    (folder / "model.safetensors").unlink()
+    save_file({FIRST: Tiny().tensors[FIRST], "model.norm.weight": stale["model.norm.weight"]}, folder / "a.safetensors")
+    save_file(stale, folder / "b.safetensors")
+
+    def indexed(**choices):
+        weight_map = dict.fromkeys(stale, "b.safetensors") | {"model.norm.weight": "a.safetensors"} | choices
+        (folder / "model.safetensors.index.json").write_text(
+            json.dumps({"weight_map": {k: v for k, v in weight_map.items() if v}})
+        )
+        return load_model(folder)
+
+    first, second = indexed(**{FIRST: "a.safetensors"}), indexed()
+    assert first.weights_sha256 == right.weights_sha256 != second.weights_sha256
+    assert first.sha256 != second.sha256
+    with pytest.raises(InputError, match="in 2 shards, and the index names none"):
+        indexed(**{FIRST: None})
+
+
+@pytest.mark.parametrize("names", [["lm_head"], ["lm_head", "model.embed_tokens"]])
+def test_a_tied_embedding_may_be_saved_under_either_name_or_both(folder, tmp_path, names):
+    tensors = Tiny().tensors
+    tensors |= dict.fromkeys((f"{name}.weight" for name in names), tensors.pop("model.embed_tokens.weight"))
+    model = load_model(Tiny().write_folder(tmp_path / "other", tensors))
+    assert (model.weights_sha256, model.network.head) == (load_model(folder).weights_sha256, model.network.embedding)
+
+
 def test_an_index_cannot_name_a_file_outside_its_folder(folder):
     (folder / "model.safetensors").rename(folder.parent / "outside")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {FIRST: "../outside"}}))
@@ -133,6 +167,7 @@ def asked(folder, monkeypatch):
     """What is asked of a stand-in Hub, whose every repository is `folder`."""
     requests = []
     monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr(hub, "list_repo_files", lambda name: [path.name for path in folder.iterdir()])
     monkeypatch.setattr(hub, "snapshot_download", lambda name, allow_patterns: requests.append("weights") or folder)
     monkeypatch.setattr(hub, "hf_hub_download", lambda name, file: requests.append(file) or folder / file)
     return requests
@@ -146,6 +181,15 @@ def test_only_a_hub_name_goes_to_the_hub(folder, asked):
     assert load_model("owner/tiny").name == "owner/tiny"
     assert load_model("owner/tiny:a.gguf").name == "owner/tiny:a.gguf"
     assert asked == ["config.json", "weights", "a.gguf"]
+
+
+def test_a_repository_of_several_gguf_files_needs_one_named(folder, asked):
+    (folder / "model.safetensors").rename(folder / "b.gguf")
+    Tiny().write_gguf(folder / "a.gguf")
+    with pytest.raises(InputError, match=r"2 GGUF files; add one after a colon, such as a\.gguf"):
+        load_model("owner/tiny")
+    (folder / "b.gguf").unlink()
+    assert (load_model("owner/tiny").name, asked) == ("owner/tiny", ["a.gguf"])
 
 
 def test_no_weights_are_fetched_for_a_model_that_cannot_be_run(folder, asked):

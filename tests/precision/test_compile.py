@@ -265,7 +265,7 @@ def test_models_that_cannot_be_compiled(capsys, certified, tmp_path):
     for model, message in (
         (bundled_path(), "in planes already"),
         (certified[0], "in planes already"),
-        (Tiny("bitnet").write_folder(tmp_path / "bitnet"), "only a Llama model with float matrices"),
+        (Tiny("bitnet").write_folder(tmp_path / "bitnet"), "only a model with float matrices"),
         (broken.write_folder(tmp_path / "broken"), "not a finite number"),
         (tmp_path / "absent", "cannot read the model"),
     ):

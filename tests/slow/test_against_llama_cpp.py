@@ -1,12 +1,13 @@
 """Our GGUF reader and integer pass against llama.cpp, on files that llama-quantize writes."""
 
 import subprocess
+from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 
-from tiny_models import Tiny, logits_of, relative_error
+from tiny_models import SHAPE, Tiny, logits_of, relative_error
 from trinet import load_model
 from trinet.inference.prompt import prompt_tokens
 
@@ -42,6 +43,21 @@ def test_a_float_model_with_its_own_head(tmp_path, kind):
     source = Tiny(ternary=False, tied=False).write_gguf(tmp_path / "source.gguf")
     llama("quantize", source, tmp_path / "float.gguf", kind)
     assert error_against_llama_cpp(tmp_path / "float.gguf") < 0.06
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])
+@pytest.mark.parametrize("large", [False, True])
+def test_qwen(tmp_path, architecture, large):
+    tiny = Tiny(architecture, ternary=False, shape=replace(SHAPE, head_size=64 if architecture == "qwen2" else 32))
+    path = (tiny.with_large_keys() if large else tiny).write_gguf(
+        tmp_path / "m.gguf", edit=lambda writer: writer.add_rope_freq_base(1e6)
+    )
+    assert error_against_llama_cpp(path) < 0.02
+
+
+def test_a_mistral_file_gets_no_window(tmp_path):
+    path = Tiny(ternary=False).write_gguf(tmp_path / "m.gguf", edit=lambda writer: writer.add_sliding_window(4))
+    assert error_against_llama_cpp(path) < 0.02
 
 
 def test_rope_factors(tmp_path):

@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 import transformers
 from transformers.integrations.bitnet import pack_weights
 
-from tiny_models import Tiny, logits_of, relative_error
+from tiny_models import SHAPE, Tiny, logits_of, relative_error
 from trinet import load_model
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.generation import Generation
@@ -83,6 +84,40 @@ def test_a_norm_inside_each_linear_layer(tmp_path):
             tensors[name.replace("weight", "rms_norm.weight")] = random.uniform(0.5, 1.5, weights.shape[1]).astype("f4")
     tiny.write_folder(tmp_path, tensors, quantization_config={"quant_method": "bitnet", "use_rms_norm": True})
     assert error_against_transformers(tmp_path) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config"),
+    [
+        ("qwen2", {"sliding_window": 5}),
+        ("qwen2", {"sliding_window": 5, "use_sliding_window": True, "max_window_layers": 1}),
+        ("qwen3", {}),
+        ("qwen3", {"sliding_window": 5, "use_sliding_window": True, "max_window_layers": 0}),
+        ("mistral", {}),
+        ("mistral", {"sliding_window": 5}),
+        ("mistral", {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}),
+    ],
+)
+def test_qwen_and_mistral(tmp_path, architecture, config):
+    tiny = Tiny(architecture, ternary=False, shape=replace(SHAPE, head_size=32))
+    source = tiny.write_folder(tmp_path / "source", **config)
+    assert error_against_transformers(source) < 0.02
+    if "layer_types" not in config:
+        float_model(source).save_pretrained(tmp_path / "saved", max_shard_size="1MB")
+        assert load_model(tmp_path / "saved").weights_sha256 == load_model(source).weights_sha256
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])
+def test_keys_in_the_hundreds(tmp_path, architecture):
+    Tiny(architecture, ternary=False).with_large_keys().write_folder(tmp_path, rope_theta=1e6)
+    assert error_against_transformers(tmp_path) < 0.02
+
+
+@pytest.mark.parametrize("dropped", ["lm_head.weight", "model.embed_tokens.weight", None])
+def test_a_tied_model_saved_under_one_name_or_with_two_tables(tmp_path, dropped):
+    tiny = Tiny(tied=False)
+    tiny.tensors.pop(dropped, None)
+    assert error_against_transformers(tiny.write_folder(tmp_path, tie_word_embeddings=True)) < 0.02
 
 
 @pytest.fixture(scope="module")

@@ -25,16 +25,26 @@ def peer(source):
     return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
 
 
-@pytest.mark.parametrize("gate", ["silu", "relu2"])
-def test_gradients(tmp_path, gate):
-    model = peer(Tiny(ternary=False, tied=False).write_folder(tmp_path, hidden_act=gate))
+@pytest.mark.parametrize(
+    ("architecture", "config"),
+    [
+        ("llama", {}),
+        ("llama", {"hidden_act": "relu2"}),
+        ("qwen2", {}),
+        ("qwen3", {}),
+        ("mistral", {"sliding_window": 5}),
+    ],
+)
+def test_gradients(tmp_path, architecture, config):
+    model = peer(Tiny(architecture, ternary=False, tied=False).write_folder(tmp_path, **config))
     direction = np.random.default_rng(1).normal(size=(TOKENS.size, 320)).astype(np.float32)
     model(torch.tensor(TOKENS)).logits.flatten(0, 1).backward(torch.tensor(direction))
-    for (layer, kind), (inputs, gradients) in (
-        open_source(tmp_path)[0].taps(TOKENS.tolist(), lambda _: direction).items()
-    ):
-        expected = model.get_parameter(f"model.layers.{layer}.{PROJECTIONS[kind].name.folder}.weight").grad.numpy()
-        assert relative_error(gradients.T @ inputs, expected) < 1e-3
+    reference = open_source(tmp_path)[0]
+    for (layer, kind), (inputs, gradients) in reference.taps(TOKENS.tolist(), lambda _: direction).items():
+        weights = model.get_parameter(f"model.layers.{layer}.{PROJECTIONS[kind].name.folder}.weight")
+        # The reader may have scaled some rows, which leaves a weight times its gradient as it was.
+        expected = (weights * weights.grad).detach().numpy()
+        assert relative_error(reference.weights[layer, kind] * (gradients.T @ inputs), expected) < 1e-3
 
 
 @torch.no_grad()

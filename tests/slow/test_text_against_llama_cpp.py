@@ -155,4 +155,4 @@ def test_each_vocabulary_of_llama_cpp_for_a_supported_architecture(tmp_path):
         text = "".join(random_texts(2, 300, [*list(tokenizer.specials)[:4], " " * 19])) + "."
         assert tokenizer.encode(text) == llama_tokens(path, text, tmp_path), path.name
         tested.append(path.stem.removeprefix("ggml-vocab-"))
-    assert tested == ["deepseek-coder", "deepseek-llm", "llama-bpe", "llama-spm"]
+    assert tested == ["deepseek-coder", "deepseek-llm", "llama-bpe", "llama-spm", "qwen2", "qwen35"]

@@ -88,6 +88,7 @@ def random_folder(folder, seed):
         }
     )
     config = {"bos_token_id": chance.choice([1, None]), "eos_token_id": chance.choice([2, [3, 4], None])}
+    config["model_type"] = chance.choice(["llama", "llama", "mistral", *["qwen2", "qwen3"] * byte_level])
     return text_folder(folder, made, files, size=made.get_vocab_size() + 24, max_position_embeddings=4096, **config)
 
 

@@ -13,9 +13,11 @@ def load_model(
     level: int | str | None = None,
     *,
     ignore_certificate: bool = False,
+    gate: str | None = None,
+    i2s_layout: str | None = None,
 ) -> Model:
     """As `read_model`, but a compiled model that is REVOKED or UNSAT raises `InputError`."""
-    model = read_model(source, planes, level)
+    model = read_model(source, planes, level, gate=gate, i2s_layout=i2s_layout)
     if model.compiled and not ignore_certificate:
         from trinet.certificate.check import refusal_of
 

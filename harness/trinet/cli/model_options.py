@@ -2,12 +2,14 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from trinet.certificate.loading import load_model
 from trinet.cli.options import whole_number
 from trinet.core.numeric_contract import CONTRACT
+from trinet.model.formats.options import Layout
 from trinet.model.load import DEFAULT_PLANES
+from trinet.model.network import Gate
 from trinet.model.text.tokenizer import read_tokenizer
 from trinet.model.types import Model
 
@@ -22,6 +24,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--planes", type=whole_number(1, CONTRACT.plane_limit), default=DEFAULT_PLANES, metavar="N", help=planes)
     add("--level", type=_level, metavar="N", help="of a compiled model: a number, or routed (default: as certified)")
     add("--ignore-certificate", action="store_true", help="use a compiled model even if it is REVOKED or UNSAT")
+    add("--gate", type=str.lower, choices=get_args(Gate), help="of a BitNet GGUF file that does not show its own")
+    add("--i2s-layout", type=str.lower, choices=get_args(Layout), help="of a GGUF file that does not show its own")
     add("--tokenizer", type=Path, metavar="FILE", help="a tokenizer.json (default: the model's own)")
     add("--start-token", type=whole_number(0), metavar="ID", help="(default: the model's own, if it takes one)")
 
@@ -33,7 +37,8 @@ def add_stop_option(parser: argparse.ArgumentParser) -> None:
 
 def model_from(args: argparse.Namespace) -> Model:
     tokenizer = args.tokenizer and read_tokenizer(args.tokenizer)
-    model = load_model(args.model, args.planes, args.level, ignore_certificate=args.ignore_certificate)
+    stated = {name: getattr(args, name) for name in ("ignore_certificate", "gate", "i2s_layout")}
+    model = load_model(args.model, args.planes, args.level, **stated)
     if args.start_token is not None:
         model = model.with_start_token(args.start_token)
     if stop_tokens := vars(args).get("stop_token"):

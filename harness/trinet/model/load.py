@@ -10,17 +10,21 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from trinet.core.errors import InputError
 from trinet.core.matrix import PackedMatrix
 from trinet.core.numeric_contract import CONTRACT
+from trinet.core.schema import from_data
 from trinet.model.formats import COMPILED_MANIFEST, tc02
+from trinet.model.formats.options import GgufOptions
 from trinet.model.formats.stored import Rounded, StoredModel, build_model, read_matrix, round_model
 from trinet.model.types import Model
 
 DEFAULT_PLANES = 5
 LARGE_MODEL = 1 << 25
 """From this many block weights on, a model is held packed, and kept in the cache."""
+GGUF_MAGIC = b"GGUF"
 HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<file>\w[\w./-]*))?", re.ASCII)
 FILE_SUFFIXES = (".tc02", ".gguf", ".safetensors", ".bin")
 
@@ -30,13 +34,20 @@ def bundled_path() -> Path:
 
 
 def read_model(
-    source: str | PathLike[str] | None = None, planes: int = DEFAULT_PLANES, level: int | str | None = None
+    source: str | PathLike[str] | None = None,
+    planes: int = DEFAULT_PLANES,
+    level: int | str | None = None,
+    **stated: str | None,
 ) -> Model:
     """Read a model file, a folder or a Hugging Face name, or the bundled model if none is given.
 
     Matrices that are not ternary are rounded to `planes` planes. A `Path` is never looked up on the Hub.
     Of a compiled model, `level` chooses a level by its number, or "routed", in place of the compiler's choice.
+    `stated` may give a GGUF file's `gate` and `i2s_layout`.
     """
+    options = from_data(stated, GgufOptions, "the model's options cannot be used")
+    if any(stated.values()) and not _is_gguf(source):
+        raise InputError("--gate and --i2s-layout are for a GGUF file")
     if not isinstance(planes, int) or not 1 <= planes <= CONTRACT.plane_limit:
         raise InputError(f"planes is {planes}, outside 1..{CONTRACT.plane_limit}")
     if source is not None and os.path.isfile(Path(source, COMPILED_MANIFEST)):  # noqa: PTH113  (never raises)
@@ -51,18 +62,27 @@ def read_model(
         path, name = locate(source)
         if _magic(path) == tc02.MAGIC:
             return tc02.read_tc02(path, name)
-        stored = open_stored(path)
-        return build_model(stored, name, _rounded(stored, path, planes))
+        # A local model's name has no slash.
+        options = replace(options, publisher=name.partition("/")[0] if "/" in name else "")
+        stored = open_stored(path, options)
+        return build_model(stored, name, _rounded(stored, path, planes, options))
 
 
-def _rounded(stored: StoredModel, path: Path, planes: int) -> Rounded:
+def _is_gguf(source: str | PathLike[str] | None) -> bool:
+    if source is None:
+        return False
+    with naming(source):
+        return _magic(locate(source)[0]) == GGUF_MAGIC
+
+
+def _rounded(stored: StoredModel, path: Path, planes: int, options: GgufOptions) -> Rounded:
     if stored.shape.layers * sum(rows * columns for rows, columns in stored.shape.matrices().values()) < LARGE_MODEL:
         return round_model(stored, planes)
     from trinet.model.store import kept
 
     folder = path if path.is_dir() else path.parent if path.suffix == ".safetensors" else None
     files = [path, *sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])] if folder else [path]
-    rounded = kept(files, planes, partial(round_model, stored, planes, packed=True))
+    rounded = kept(files, (planes, options), partial(round_model, stored, planes, packed=True))
     for matrix in rounded.network.matrices:
         assert isinstance(matrix, PackedMatrix)
         matrix.comes_from(partial(read_matrix, stored, matrix.layer, matrix.kind, planes))
@@ -100,12 +120,12 @@ def locate(source: str | PathLike[str]) -> tuple[Path, str]:
     return fetch(named["repository"], named["file"]), named[0]
 
 
-def open_stored(path: Path) -> StoredModel:
+def open_stored(path: Path, options: GgufOptions | None = None) -> StoredModel:
     """A GGUF or safetensors model's tensors, before any rounding."""
-    if (magic := _magic(path)) == b"GGUF":
+    if (magic := _magic(path)) == GGUF_MAGIC:
         from trinet.model.formats.gguf_file import GgufFile
 
-        return GgufFile(path)
+        return GgufFile(path, options or GgufOptions())
     if magic is None or path.suffix == ".safetensors":
         from trinet.model.formats.safetensors_folder import SafetensorsFolder
 

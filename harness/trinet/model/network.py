@@ -60,7 +60,7 @@ class Shape:
 
 
 LIMITS = Shape(
-    layers=256, heads=256, kv_heads=256, width=20_480, feed_forward=20_480, head_size=512, vocabulary=1 << 20
+    layers=256, heads=256, kv_heads=256, width=20_480, feed_forward=32_768, head_size=512, vocabulary=1 << 20
 )
 
 

@@ -33,10 +33,16 @@ def to_norm(weights: Floats, epsilon: float) -> Norm:
     return Norm(_to_scales(scaled, CONTRACT.norm_weight_bits), round(total_epsilon))
 
 
-def to_token_rows(weights: Floats) -> TokenRows:
-    limit = CONTRACT.operand_limit
-    codes, scales = _round_rows(weights, limit, row_scale_bits(weights.shape[1], limit, limit))
-    return TokenRows(codes, scales)
+def to_bias(values: Floats) -> NDArray[np.int64]:
+    if _exponent(values, 0) > (bits := CONTRACT.value_bits - CONTRACT.fraction_bits):
+        raise InputError(f"a bias is beyond 2^{bits}")
+    return np.rint(np.ldexp(values.astype(np.float64), CONTRACT.fraction_bits)).astype(np.int64)
+
+
+def to_token_rows(weights: Floats, limit: int = CONTRACT.operand_limit) -> TokenRows:
+    bits = row_scale_bits(weights.shape[1], CONTRACT.operand_limit, CONTRACT.operand_limit)
+    codes, scales = _round_rows(weights, limit, bits)
+    return TokenRows(codes.astype(np.int16, copy=False), scales)
 
 
 def ternary_linear(layer: int, kind: str, trits: Trits, gains: Floats | float, quantiser: InputQuantiser) -> Linear:

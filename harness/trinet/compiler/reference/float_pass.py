@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
-from trinet.model.architectures.block import ATTENTION, FEED_FORWARD, Sublayer
+from trinet.model.architectures.block import ATTENTION, FEED_FORWARD, HEAD_NORMS, Sublayer
 from trinet.model.formats.stored import StoredModel, Ternary
 from trinet.model.network import Gate, Norm, Shape
 
@@ -64,22 +64,28 @@ class Reference:
     weights: dict[Key, Singles]
     final_norm: FloatNorm
     head: Singles
+    biases: dict[Key, Singles]
+    windows: Sequence[int | None]
 
     @classmethod
     def of(cls, stored: StoredModel) -> "Reference":
-        shape, weights, norms = stored.shape, {}, dict[Key, FloatNorm]()
+        shape, weights, biases, norms = stored.shape, {}, {}, dict[Key, FloatNorm]()
         for layer in range(shape.layers):
             norms |= {(layer, role): FloatNorm.of(norm) for role, norm in stored.layer_norms(layer).items()}
             for kind in shape.matrices():
                 if isinstance(found := stored.weights(layer, kind), Ternary) or stored.input_norm(layer, kind):
-                    raise InputError("only a Llama model with float matrices can be compiled; run this one as it is")
+                    raise InputError("only a model with float matrices can be compiled; run this one as it is")
                 weights[layer, kind] = found.astype(np.float32)
+                if (bias := stored.bias(layer, kind)) is not None:
+                    biases[layer, kind] = bias.astype(np.float32)
         embedding = stored.embedding().astype(np.float32)
         head = embedding if (rows := stored.head()) is None else rows.astype(np.float32)
         if not all(np.isfinite(array).all() for array in (embedding, head, *weights.values())):
             raise InputError("a weight is not a finite number")
         final_norm = FloatNorm.of(stored.final_norm())
-        return cls(shape, stored.gate, stored.frequencies, embedding, norms, weights, final_norm, head)
+        return cls(
+            shape, stored.gate, stored.frequencies, embedding, norms, weights, final_norm, head, biases, stored.windows
+        )
 
     def states(self, tokens: Tokens) -> Singles:
         """What the head is multiplied by at each position."""
@@ -120,7 +126,7 @@ class _Pass:
         self._branches: list[Pullback] = []
         hidden = model.embedding[np.concatenate(sequences)]
         for layer in range(model.shape.layers):
-            hidden = hidden + self._sublayer(layer, ATTENTION, self._attention, hidden)
+            hidden = hidden + self._sublayer(layer, ATTENTION, partial(self._attention, model.windows[layer]), hidden)
             hidden = hidden + self._sublayer(layer, FEED_FORWARD, self._gate, hidden)
         self.states, self._final_back = model.final_norm.apply(hidden)
 
@@ -144,13 +150,20 @@ class _Pass:
         return added
 
     def _linear(self, layer: int, kind: str, inputs: Singles) -> tuple[Singles, Pullback]:
-        weights = self._model.weights[layer, kind]
+        model = self._model
+        weights, norm = model.weights[layer, kind], model.norms.get((layer, HEAD_NORMS.get(kind, "")))
+        outputs = inputs @ weights.T
+        if (layer, kind) in model.biases:
+            outputs += model.biases[layer, kind]
+        heads, norm_back = norm.apply(outputs.reshape(-1, model.shape.head_size)) if norm else (outputs, np.asarray)
 
         def back(gradient: Singles) -> Singles:
+            gradient = norm_back(gradient.reshape(by_head)).reshape(gradient.shape)
             self._taps[layer, kind] = inputs, gradient
             return gradient @ weights
 
-        return inputs @ weights.T, back
+        by_head = heads.shape
+        return heads.reshape(outputs.shape), back
 
     def _gate(self, gate: Singles, up: Singles) -> Mixed:
         silu = self._model.gate == "silu"
@@ -162,13 +175,15 @@ class _Pass:
 
         return opened * up, back
 
-    def _attention(self, queries: Singles, keys: Singles, values: Singles) -> Mixed:
+    def _attention(self, window: int | None, queries: Singles, keys: Singles, values: Singles) -> Mixed:
         root = math.sqrt(self._model.shape.head_size)
         queries, keys, values = map(self._heads, (self._rope(queries) / root, self._rope(keys), values))
         shares, mixed = [], np.empty_like(queries)
         for asking, seen in self._blocks:
             scores = queries[:, :, asking] @ keys[:, :, seen].mT
             scores += np.triu(np.full(scores.shape[-2:], -np.inf, np.float32), asking.start - seen.start + 1)
+            if window:
+                scores += np.tril(np.full(scores.shape[-2:], -np.inf, np.float32), asking.start - seen.start - window)
             share = softmax(scores)
             mixed[:, :, asking] = share @ values[:, :, seen]
             shares += [share] * self._keep

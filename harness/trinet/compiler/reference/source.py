@@ -6,7 +6,7 @@ import numpy as np
 
 from trinet.compiler.reference.float_pass import Reference
 from trinet.core.errors import InputError
-from trinet.model.architectures.block import SUBLAYERS
+from trinet.model.architectures.block import HEAD_NORMS, SUBLAYERS
 from trinet.model.formats import COMPILED_MANIFEST
 from trinet.model.formats.stored import build_model, round_model
 from trinet.model.load import locate, naming, open_stored
@@ -35,6 +35,10 @@ def _require_faithful_gains(reference: Reference, network: Network) -> None:
     for index, layer in enumerate(network.layers):
         for role, kinds, _, _ in SUBLAYERS:
             readers += [(f"{index}.{kind}", layer.norms[role], reference.weights[index, kind]) for kind in kinds]
+        if heads := [layer.norms[role] for role in HEAD_NORMS.values() if role in layer.norms]:
+            # In a score, each of the two norms' gains multiplies the other's.
+            others = (norm.weights.multipliers[None].astype(np.float32) for norm in reversed(heads))
+            readers += [(f"attention {index}", *pair) for pair in zip(heads, others, strict=True)]
     for name, norm, weights in readers:
         sizes, gains = np.sqrt(np.einsum("ij,ij->j", weights, weights)), norm.weights.multipliers
         if gains.any() and np.linalg.norm(sizes) / 2 > GAIN_TOLERANCE * np.linalg.norm(sizes * gains):

@@ -53,16 +53,18 @@ def rescaled(model: Reference, factors: Factors) -> Reference:
         for key, matrix in model.weights.items()
     }
     norms = {key: replace(norm, gains=norm.gains * factors.get(key, 1)) for key, norm in model.norms.items()}
-    return replace(model, weights=weights, norms=norms)
+    biases = {key: bias * row_factors(shape, factors, key) for key, bias in model.biases.items()}
+    return replace(model, weights=weights, norms=norms, biases=biases)
 
 
 def canonical(model: Reference) -> Reference:
-    """Norms' gains become 1, and the rows of `wv` and `up` get length 1. Dead channels are left as they are."""
+    """Norms' gains become 1, and the rows of `wv` and `up` get length 1 with their biases. Dead channels stay."""
 
     def choose(layer: int, place: str) -> NDArray[Any]:
         sizes = model.norms[layer, CARRIERS.get(place, place)].gains
         if place in CARRIERS:
             sizes = np.linalg.norm(model.weights[layer, place] * sizes, axis=1)
+            sizes = np.hypot(sizes, model.biases.get((layer, place), 0))
         return np.asarray(1 / np.where(sizes == 0, 1, sizes))
 
     return rescaled(model, choose_factors(model.shape, choose))

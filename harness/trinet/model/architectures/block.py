@@ -1,6 +1,7 @@
 """The layer that every architecture shares. The readers, both forward passes and the compiler all work from this."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 
 class TensorName(NamedTuple):
@@ -65,3 +66,13 @@ class Architecture(NamedTuple):
     """A further norm, just before a matrix."""
     int8_activations: bool = False
     """Whether it is always trained with them."""
+    biased: tuple[str, ...] = ()
+    """The matrices that have a bias."""
+    head_norms: dict[str, TensorName] = {}  # noqa: RUF012
+    """By matrix, for the roles in `HEAD_NORMS`."""
+    windows: Literal["never", "always", "on request"] = "never"
+    """When config.json's `sliding_window` counts. A request is `use_sliding_window`."""
+    tokenizer_class: Callable[[str], str] = str
+    """The class that transformers uses, given the one that a folder declares."""
+    model_class: str | None = None
+    """In config.json's `architectures`, where the `model_type` is another architecture's too."""

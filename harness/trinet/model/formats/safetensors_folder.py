@@ -1,5 +1,6 @@
 """A folder as transformers saves it: config.json, safetensors weights, and a tokenizer."""
 
+from collections import defaultdict
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from trinet.core.errors import InputError
+from trinet.core.errors import InputError, require_whole
 from trinet.core.files import read_settings
 from trinet.core.hashing import file_sha256, json_sha256
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.schema import setting
-from trinet.model.architectures.block import PROJECTIONS, Architecture, TensorName
+from trinet.model.architectures.block import EMBEDDING, HEAD, PROJECTIONS, Architecture, TensorName
 from trinet.model.architectures.registry import find_architecture
 from trinet.model.formats.stored import BITNET_ACTIVATION_LIMIT, StoredModel, Ternary, require_shape, unpack_codes
 from trinet.model.network import Gate, Norm, Shape
@@ -23,6 +24,8 @@ from trinet.model.rope import llama3_slowdown, rope_frequencies
 from trinet.model.text.first_edition import first_folder_text
 from trinet.model.text.folder_text import folder_text
 
+INDEX = "model.safetensors.index.json"
+EMBEDDING_TENSOR, HEAD_TENSOR = f"{EMBEDDING.folder}.weight", f"{HEAD.folder}.weight"
 FLOAT_TYPES = ("F16", "BF16", "F32")
 GATES: dict[str, Gate] = {"silu": "silu", "relu2": "relu2"}
 
@@ -35,23 +38,41 @@ class SafetensorsFolder(StoredModel):
         self.shape = _shape(config)
         if (activation := setting(config, "hidden_act", str)) not in GATES:
             raise InputError(f"the activation {activation} is not supported, only {' and '.join(GATES)}")
-        self.gate = GATES[activation]
+        self._gate = GATES[activation]
+        self.windows = _windows(self.architecture, config, self.shape.layers)
         self.frequencies = _frequencies(config, self.shape.head_size)
         self.context = setting(config, "max_position_embeddings", int, 2048)
         self.epsilon = setting(config, "rms_norm_eps", float)
         self._quantisation = _quantisation(config)
         self.activation_limit = BITNET_ACTIVATION_LIMIT if self._quantisation else CONTRACT.activation_limit
-        self.text = folder_text(folder, config, self.shape.vocabulary)
+        self.text = folder_text(folder, config, self.shape.vocabulary, self.architecture.tokenizer_class)
         self.first_edition = first_folder_text(folder, config, self.shape.vocabulary)
-        self._files = [weights] if weights else self._weight_files()
-        self._homes = {name: file for file in self._files for name in _open(file).keys()}  # noqa: SIM118
-        self.tied = setting(config, "tie_word_embeddings", bool, False) and "lm_head.weight" not in self._homes
+        listed = {} if weights or (folder / "model.safetensors").is_file() else _index(folder)
+        self._files = sorted(set(listed.values())) or [weights or folder / "model.safetensors"]
+        self._homes, self._contested = _homes(self._files, listed)
+        self._ties = setting(config, "tie_word_embeddings", bool, False)
+        self.tied = self._ties and not self._homes.keys() >= {EMBEDDING_TENSOR, HEAD_TENSOR}
         # Old files store RoPE's frequencies, which transformers ignores too.
         self.unread = {name for name in self._homes if not name.endswith("rotary_emb.inv_freq")}
 
+    @property
+    def gate(self) -> Gate:
+        return self._gate
+
     def sha256(self) -> str:
         hashes = {"config.json": json_sha256(read_settings(self._folder / "config.json"))}
+        hashes |= {INDEX: json_sha256(self._contested)} if self._contested else {}
         return json_sha256(hashes | {path.name: file_sha256(path) for path in self._files})
+
+    def embedding(self) -> Floats:
+        """A tied model may be saved under either name."""
+        name = HEAD_TENSOR if self.tied and HEAD_TENSOR in self._homes else EMBEDDING_TENSOR
+        return self._floats(name, self.shape.vocabulary, self.shape.width)
+
+    def head(self) -> Floats | None:
+        """Or under both. If those differ, transformers does not tie them."""
+        rows = super().head()
+        return None if rows is None or (self._ties and np.array_equal(rows, self.embedding())) else rows
 
     def input_norm(self, layer: int, kind: str) -> Norm | None:
         if not setting(self._quantisation, "use_rms_norm", bool, False):
@@ -61,7 +82,7 @@ class SafetensorsFolder(StoredModel):
         name, columns = f"{self._stem(PROJECTIONS[kind].name, layer)}.rms_norm.weight", self.shape.matrices()[kind][1]
         return to_norm(self._floats(name, columns), setting(self._quantisation, "rms_norm_eps", float, 1e-6))
 
-    def weights(self, layer: int, kind: str) -> Ternary | Floats:
+    def _weights(self, layer: int, kind: str) -> Ternary | Floats:
         name = f"{self._stem(PROJECTIONS[kind].name, layer)}.weight"
         rows, columns = self.shape.matrices()[kind]
         if not self._quantisation:
@@ -96,27 +117,44 @@ class SafetensorsFolder(StoredModel):
         self.unread.discard(name)
         return np.asarray(file.get_tensor(name)).reshape(shape)
 
-    def _weight_files(self) -> list[Path]:
-        if (single := self._folder / "model.safetensors").is_file():
-            return [single]
-        if not (index := read_settings(self._folder / "model.safetensors.index.json")):
-            raise InputError("no model.safetensors is there; pickled weights (.bin, .pt) are never loaded")
-        names = sorted({str(name) for name in setting(index, "weight_map", dict).values()})
-        for name in names:
-            if Path(name).name != name or not (self._folder / name).is_file():
-                raise InputError(f"the index names {name}, which is not a file of this folder")
-        return [self._folder / name for name in names]
-
 
 def read_config(folder: Path) -> tuple[Architecture, dict[str, Any]]:
     """config.json with its defaults filled in, if it describes a model that can be run."""
     if not (folder / "config.json").is_file():
         raise InputError("safetensors need a config.json beside them; for a GGUF or TC02 model, name the file")
     config = read_settings(folder / "config.json")
-    architecture = find_architecture(setting(config, "model_type", str), in_gguf=False)
-    _shape(config)
-    _quantisation(config)
-    return architecture, architecture.defaults | config
+    architecture = find_architecture(
+        setting(config, "model_type", str), False, setting(config, "architectures", list[str], [])
+    )
+    _shape(config := architecture.defaults | config)
+    if _quantisation(config) and architecture.biased:
+        raise InputError(f"the quant_method bitnet is not supported with the biases of {architecture.model_type}")
+    if setting(config, "input_bits", int, 8) != 8:
+        raise InputError("input_bits is supported at 8 only")
+    return architecture, config
+
+
+def _index(folder: Path) -> dict[str, Path]:
+    if not (listed := setting(read_settings(folder / INDEX), "weight_map", dict[str, str], {})):
+        raise InputError("no model.safetensors is there; pickled weights (.bin, .pt) are never loaded")
+    for name in set(listed.values()):
+        if Path(name).name != name or not (folder / name).is_file():
+            raise InputError(f"the index names {name}, which is not a file of this folder")
+    return {tensor: folder / name for tensor, name in listed.items()}
+
+
+def _homes(files: list[Path], listed: dict[str, Path]) -> tuple[dict[str, Path], dict[str, str]]:
+    """Each tensor's file, and the index's choice for each that several hold."""
+    holders = defaultdict(list)
+    for file in files:
+        for name in _open(file).keys():  # noqa: SIM118
+            holders[name].append(file)
+    contested = [name for name, found in holders.items() if len(found) > 1]
+    for name in contested:
+        if listed.get(name) not in holders[name]:
+            raise InputError(f"the tensor {name} is in {len(holders[name])} shards, and the index names none of them")
+    homes = {name: found[0] for name, found in holders.items()} | {name: listed[name] for name in contested}
+    return homes, {name: homes[name].name for name in contested}
 
 
 def _open(path: Path) -> Any:
@@ -137,6 +175,22 @@ def _shape(config: dict[str, Any]) -> Shape:
         head_size=setting(config, "head_dim", int, width // max(heads, 1)),
         vocabulary=setting(config, "vocab_size", int),
     ).checked()
+
+
+def _windows(architecture: Architecture, config: dict[str, Any], layers: int) -> list[int | None]:
+    if architecture.windows == "never":
+        return [None] * layers
+    always = architecture.windows == "always"
+    size = config.get("sliding_window") if always or setting(config, "use_sliding_window", bool, False) else None
+    first = layers if size is None else 0 if always else setting(config, "max_window_layers", int)
+    usual = ["full_attention" if layer < first else "sliding_attention" for layer in range(layers)]
+    kinds = setting(config, "layer_types", list[str], usual)
+    if len(kinds) != layers or not {"full_attention", "sliding_attention"}.issuperset(kinds):
+        raise InputError("layer_types must give full_attention or sliding_attention for each layer")
+    return [
+        None if kind == "full_attention" else min(require_whole("sliding_window", size, 1), CONTRACT.position_limit)
+        for kind in kinds
+    ]
 
 
 def _frequencies(config: dict[str, Any], head_size: int) -> NDArray[np.int64]:

@@ -13,9 +13,20 @@ from trinet.core.matrix import Matrix, PackedMatrix
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.packing import pack
 from trinet.core.trits import Bytes, Trits
-from trinet.model.architectures.block import EMBEDDING, FINAL_NORM, HEAD, NORMS, Architecture, TensorName
+from trinet.model.architectures.block import (
+    EMBEDDING,
+    FINAL_NORM,
+    HEAD,
+    HEAD_NORMS,
+    NORMS,
+    PROJECTIONS,
+    TURNED_BY_ROPE,
+    Architecture,
+    TensorName,
+)
+from trinet.model.head_balance import balancing_factors
 from trinet.model.network import Gate, InputQuantiser, Layer, Linear, Network, Norm, Shape, TokenRows
-from trinet.model.quantise import Floats, find_trits, planar_linear, ternary_linear, to_norm, to_token_rows
+from trinet.model.quantise import Floats, find_trits, planar_linear, ternary_linear, to_bias, to_norm, to_token_rows
 from trinet.model.text.rules import TextRules
 from trinet.model.types import Model
 
@@ -35,7 +46,6 @@ class StoredModel(ABC):
     tied: bool
     """Whether the embedding is the head."""
     epsilon: float
-    gate: Gate
     frequencies: NDArray[np.int64]
     context: int
     activation_limit: int
@@ -43,12 +53,18 @@ class StoredModel(ABC):
     text: TextRules
     first_edition: TextRules
     unread: set[str]
+    windows: list[int | None]
+    """Each layer's."""
+
+    @property
+    @abstractmethod
+    def gate(self) -> Gate: ...
 
     @abstractmethod
     def sha256(self) -> str: ...
 
     @abstractmethod
-    def weights(self, layer: int, kind: str) -> Ternary | Floats: ...
+    def _weights(self, layer: int, kind: str) -> Ternary | Floats: ...
 
     @abstractmethod
     def _stem(self, name: TensorName, layer: int | None = None) -> str: ...
@@ -68,12 +84,39 @@ class StoredModel(ABC):
         return self._norm(FINAL_NORM, None, self.shape.width)
 
     def layer_norms(self, layer: int) -> dict[str, Norm]:
-        return {role: self._norm(name, layer, self.shape.width) for role, name in NORMS.items()}
+        norms = {role: self._norm(name, layer, self.shape.width) for role, name in NORMS.items()}
+        names = {kind: f"{self._stem(name, layer)}.weight" for kind, name in self.architecture.head_norms.items()}
+        if gains := {kind: self._floats(name, self.shape.head_size) for kind, name in names.items()}:
+            for kind, factors in balancing_factors(self.shape, gains["wq"], gains["wk"]).items():
+                norms[HEAD_NORMS[kind]] = to_norm(gains[kind] * factors, self.epsilon)
+        return norms
+
+    def weights(self, layer: int, kind: str) -> Ternary | Floats:
+        found = self._weights(layer, kind)
+        if (factors := self._row_factors(layer, kind)) is None:
+            return found
+        if isinstance(found, Ternary):
+            return Ternary(found.trits, found.gains * factors)
+        return found.astype(np.float32) * factors[:, None].astype(np.float32)
+
+    def bias(self, layer: int, kind: str) -> Floats | None:
+        if kind not in self.architecture.biased:
+            return None
+        factors = self._row_factors(layer, kind)
+        return self._bias(layer, kind).astype(np.float64) * (1 if factors is None else factors)
 
     def input_norm(self, layer: int, kind: str) -> Norm | None:
         """A further norm, just before one matrix."""
         name = self.architecture.sub_norms.get(kind)
         return name and self._norm(name, layer, self.shape.matrices()[kind][1])
+
+    def _bias(self, layer: int, kind: str) -> Floats:
+        return self._floats(f"{self._stem(PROJECTIONS[kind].name, layer)}.bias", self.shape.matrices()[kind][0])
+
+    def _row_factors(self, layer: int, kind: str) -> Floats | None:
+        if kind not in TURNED_BY_ROPE or kind not in self.architecture.biased:
+            return None
+        return balancing_factors(self.shape, self._bias(layer, "wq"), self._bias(layer, "wk"))[kind]
 
     def _norm(self, name: TensorName, layer: int | None, channels: int) -> Norm:
         return to_norm(self._floats(f"{self._stem(name, layer)}.weight", channels), self.epsilon)
@@ -97,9 +140,11 @@ def round_model(stored: StoredModel, planes: int, packed: bool = False) -> Round
 
     shape, embedding, layers, any_rounded = stored.shape, token_rows(stored.embedding()), [], False
     for index in range(shape.layers):
-        layers.append(layer := Layer(stored.layer_norms(index), {}))
+        layers.append(layer := Layer(stored.layer_norms(index), {}, stored.windows[index]))
         for kind in shape.matrices():
             linear, rounded = _linear(stored, index, kind, planes)
+            if (bias := stored.bias(index, kind)) is not None:
+                linear = replace(linear, bias=to_bias(bias))
             layer.linears[kind] = replace(linear, matrix=PackedMatrix(linear.matrix)) if packed else linear
             any_rounded |= rounded
     head = embedding if (rows := stored.head()) is None else token_rows(rows)

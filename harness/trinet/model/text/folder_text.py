@@ -1,6 +1,6 @@
 """What a folder says about text, and what transformers makes of that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -40,13 +40,13 @@ class Outline(msgspec.Struct):
     decoder: Any = None
 
 
-def folder_text(folder: Path, config: Mapping[str, Any], size: int) -> TextRules:
+def folder_text(folder: Path, config: Mapping[str, Any], size: int, class_for: Callable[[str], str]) -> TextRules:
     """`config` is config.json with its defaults, and `size` the model's vocabulary."""
     settings, outline = _settings(folder), None
     # Only work on text needs a tokenizer, and that names the fault when it loads the file.
     with suppress(InputError):
         outline = from_json(read_text(folder / TOKENIZER, LARGEST_FILE), Outline, NOT_A_TOKENIZER)
-    kind = _class_of(settings, config, outline or Outline())
+    kind = class_for(_class_of(settings, config, outline or Outline()))
     settings = USUAL_NAMES.get(kind, {}) | settings
     if outline is None:
         start = setting(config, "bos_token_id", int, -1)
@@ -93,7 +93,7 @@ def _settings(folder: Path) -> dict[str, Any]:
 def _class_of(settings: Mapping[str, Any], config: Mapping[str, Any], outline: Outline) -> str:
     declared = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "").removesuffix("Fast")
     # Some byte-level tokenizers call themselves Llama's.
-    return "" if declared == "LlamaTokenizer" and "ByteLevel" in str(outline) else declared
+    return "TokenizersBackend" if declared == "LlamaTokenizer" and "ByteLevel" in str(outline) else declared
 
 
 def _added_round(processor: dict[str, Any] | None) -> tuple[list[int], list[int]]:
