@@ -63,7 +63,8 @@ def compile_model(
             controls = run_controls(contract, evaluator, model.network, corpus.search + answers)
         encoder, canonical_kl = prepare(reference, model.network, corpus.calibration, progress)
         accepted = Counter(piece.slice for piece in corpus.acceptance)
-        design = Designer(contract, encoder, evaluator, corpus.search + answers, accepted, progress).design()
+        texts = corpus.calibration, corpus.search + answers
+        design = Designer(contract, encoder, evaluator, *texts, accepted, progress).design()
         del encoder
         with progress("export", "files"):
             write_compiled(folder, replace(model, network=design.network), design.levels, design.route)

@@ -18,7 +18,11 @@ from trinet.model.text.tokenizer import read_tokenizer
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a float Llama model: a file, a folder or a Hugging Face name")
+    add(
+        "model",
+        metavar="MODEL",
+        help="a float Llama, Qwen2, Qwen3 or Mistral model: a file, a folder or a Hugging Face name",
+    )
     add("--contract", type=Path, required=True, metavar="FILE", help="the behaviour to keep, in YAML")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder, which --model then takes")
     add("--sign-key", metavar="FILE", help="signs the certificate (default: your own key, made on first use)")

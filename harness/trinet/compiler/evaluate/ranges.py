@@ -42,7 +42,7 @@ def prove_ranges(network: Network, context: int) -> list[Result]:
         "bits in a node's row": plane,
         "bits in a scaled row": scaled,
         "bits in a scaled logit": _scaled(network.head.codes[:], network.head.scales.multipliers, operand),
-        "bits in a norm's squares": (shape.width << 2 * CONTRACT.norm_input_bits) + epsilon,
+        "bits in a norm's squares": (max(shape.width, shape.head_size) << 2 * CONTRACT.norm_input_bits) + epsilon,
         "bits in an attention score": shape.head_size * operand**2 * key_step,
         "bits in attention's mix": context * operand << CONTRACT.attention_weight_bits,
     }

@@ -23,7 +23,7 @@ from trinet.compiler.reference.symmetry import (
 )
 from trinet.core.threads import map_in_order
 from trinet.model.network import Layer, Linear, Network, Norm
-from trinet.model.quantise import to_norm
+from trinet.model.quantise import to_bias, to_norm
 
 WEIGHT_BALANCE, INPUT_BALANCE = 0.25, 0.12
 WIDEST_FACTOR = 8
@@ -37,7 +37,7 @@ class Encoder:
         template: Network,
         progress: Step = unseen,
     ) -> None:
-        """`template` gives everything but the layers. `curvatures` is emptied, so that it is never held twice."""
+        """`template` gives the windows and all outside the layers. `curvatures` is emptied, to save memory."""
         factors = _balance(model, curvatures)
         model = rescaled(model, factors)
 
@@ -48,6 +48,7 @@ class Encoder:
             return Roundable.of(key, model.weights.pop(key), curvature)
 
         self._template = template
+        self._biases = {key: to_bias(bias) for key, bias in model.biases.items()}
         self._norms = [dict[str, Norm]() for _ in template.layers]
         for (layer, role), norm in model.norms.items():
             self._norms[layer][role] = to_norm(norm.gains, norm.epsilon)
@@ -63,9 +64,12 @@ class Encoder:
         """Only matrices that have not had this many planes before are rounded."""
         missing = [choice for choice in enumerate(planes) if choice not in self._rounded]
         for done, (index, count) in enumerate(missing, 1):
-            self._rounded[index, count] = self.matrices[index].rounded(count)
+            matrix = self.matrices[index]
+            self._rounded[index, count] = replace(matrix.rounded(count), bias=self._biases.get(matrix.key))
             progress(done, len(missing))
-        layers = [Layer(norms, {}) for norms in self._norms]
+        layers = [
+            Layer(norms, {}, layer.window) for norms, layer in zip(self._norms, self._template.layers, strict=True)
+        ]
         for choice in enumerate(planes):
             linear = self._rounded[choice]
             layers[linear.matrix.layer].linears[linear.matrix.kind] = linear

@@ -25,7 +25,7 @@ from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.schema import Record, from_json, to_data
 from trinet.core.trits import cut, from_digits, pack_fives, to_digits, unpack_fives
-from trinet.model.architectures.block import KINDS, NORMS
+from trinet.model.architectures.block import HEAD_NORMS, KINDS, NORMS
 from trinet.model.commitment import weights_sha256
 from trinet.model.formats import COMPILED_MANIFEST
 from trinet.model.formats.stored import require_shape
@@ -54,6 +54,7 @@ LARGEST_EXPONENT = 256
 
 Tensors = dict[str, NDArray[Any]]
 Planes = Annotated[int, Meta(ge=1, le=CONTRACT.plane_limit)]
+RowBits = Annotated[int, Meta(ge=1, le=CONTRACT.operand_limit.bit_length() + 1)]
 Context = Annotated[int, Meta(ge=1, le=CONTRACT.position_limit)]
 
 
@@ -80,12 +81,21 @@ class Manifest(Record, frozen=True, kw_only=True):
     levels: Annotated[list[list[Planes]], Meta(min_length=1, max_length=MOST_LEVELS)]
     """The planes of each block matrix, in the order of a forward pass. The base comes first."""
     route: Route | None
+    row_bits: dict[str, RowBits] = {}  # noqa: RUF012
+    """The width of each table that is packed. Any other is int16."""
+    biased: tuple[str, ...] = ()
+    head_norms: bool = False
+    windows: list[Context | None] | None = None
 
     def __post_init__(self) -> None:
         if any(len(planes) != self.shape.checked().layers * len(KINDS) for planes in self.levels):
             raise ValueError("a level needs a plane count for each matrix")
         if any(low > high for pair in pairwise(self.levels) for low, high in zip(*pair, strict=True)):
             raise ValueError("a level has fewer planes than the one below it")
+        if self.windows is not None and len(self.windows) != self.shape.layers:
+            raise ValueError("each layer needs a window, or null")
+        if not set(self.biased) <= set(KINDS):
+            raise ValueError("a biased matrix is of no known kind")
         if self.route and self.route.level >= len(self.levels) - 1:
             raise ValueError("the router's level is not below the top one")
 
@@ -108,14 +118,20 @@ def with_planes(network: Network, planes: Sequence[int]) -> Network:
     return replace(network, layers=layers)
 
 
+def stored_bits(network: Network) -> float:
+    """Of its planes, its embedding and its head."""
+    planes = sum(matrix.planes * matrix.rows * matrix.columns for matrix in network.matrices)
+    return planes * 8 / 5 + sum(_width(rows) * math.prod(rows.codes.shape) for rows in _token_rows(network).values())
+
+
 def write_compiled(folder: Path, model: Model, levels: list[list[int]], route: Route | None) -> None:
     """`model` is the top level."""
     network, tokenizer = model.network, model.tokenizer
-    tied = network.head is network.embedding
+    token_rows, first, windows = _token_rows(network), network.layers[0], [layer.window for layer in network.layers]
     manifest = Manifest(
         shape=model.shape,
         gate=network.gate,
-        tied=tied,
+        tied="head" not in token_rows,
         context=model.context,
         start_token=model.start_token,
         stop_tokens=model.stop_tokens,
@@ -123,10 +139,13 @@ def write_compiled(folder: Path, model: Model, levels: list[list[int]], route: R
         framing=model.framing,
         levels=levels,
         route=route,
+        row_bits={name: _width(rows) for name, rows in token_rows.items()},
+        biased=tuple(kind for kind, linear in first.linears.items() if linear.bias is not None),
+        head_norms=HEAD_NORMS["wq"] in first.norms,
+        windows=windows if any(windows) else None,
     )
-    token_rows = {"embedding": network.embedding} | ({} if tied else {"head": network.head})
     files: list[Tensors] = [{} for _ in levels]
-    files[0] |= {name: rows.codes[:] for name, rows in token_rows.items()}
+    files[0] |= {name: _bit_planes(rows) for name, rows in token_rows.items()}
     for index, matrix in enumerate(model.matrices):
         digits = to_digits(matrix.weights, matrix.planes)[::-1].reshape(matrix.planes, -1)
         for tensors, (start, stop) in zip(files, pairwise([0, *(planes[index] for planes in levels)]), strict=True):
@@ -157,13 +176,27 @@ def _tokenizer(definition: str, size: int) -> Tokenizer:
     return IdTokenizer(size) if definition == IdTokenizer.definition else JsonTokenizer(definition)
 
 
+def _token_rows(network: Network) -> dict[str, TokenRows]:
+    return {"embedding": network.embedding} | ({} if network.head is network.embedding else {"head": network.head})
+
+
+def _width(rows: TokenRows) -> int:
+    return int(np.abs(rows.codes[:]).max()).bit_length() + 1
+
+
+def _bit_planes(rows: TokenRows) -> NDArray[np.uint8]:
+    """A row for each bit of the codes in two's complement, the lowest first."""
+    codes = rows.codes[:].ravel()
+    return np.stack([np.packbits(codes >> bit & 1, bitorder="little") for bit in range(_width(rows))])
+
+
 def _leading(linear: Linear, planes: int) -> Linear:
     matrix, divisor = linear.matrix, 3 ** (linear.matrix.planes - planes)
     if divisor == 1:
         return linear
     weights = (matrix.weights.astype(np.int16) + divisor // 2) // divisor
     scales = replace(linear.scales, multipliers=linear.scales.multipliers * divisor)
-    return Linear(Matrix.of_codes(matrix.layer, matrix.kind, weights, planes), scales, linear.quantiser)
+    return replace(linear, matrix=Matrix.of_codes(matrix.layer, matrix.kind, weights, planes), scales=scales)
 
 
 def _structure(network: Network, token_rows: dict[str, TokenRows]) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -172,6 +205,9 @@ def _structure(network: Network, token_rows: dict[str, TokenRows]) -> Iterator[t
     for index, layer in enumerate(network.layers):
         scales |= {linear.matrix.name: linear.scales for linear in layer.linears.values()}
         norms |= {f"{index}.{role}": norm for role, norm in layer.norms.items()}
+        yield from (
+            (f"{index}.{kind}.bias", each.bias) for kind, each in layer.linears.items() if each.bias is not None
+        )
     yield "frequencies", network.frequencies
     for name, norm in norms.items():
         scales[name] = norm.weights
@@ -233,17 +269,23 @@ class _Reader:
 
     def _network(self) -> Network:
         manifest, shape = self._manifest, self._manifest.shape
+        sizes = dict.fromkeys(NORMS, shape.width)
+        sizes |= dict.fromkeys(HEAD_NORMS.values() if manifest.head_norms else (), shape.head_size)
         layers = [
             Layer(
-                {role: self._norm(f"{layer}.{role}") for role in NORMS},
+                {role: self._norm(f"{layer}.{role}", size) for role, size in sizes.items()},
                 {kind: self._linear(layer, kind) for kind in KINDS},
+                window,
             )
-            for layer in range(shape.layers)
+            for layer, window in enumerate(manifest.windows or [None] * shape.layers)
         ]
         embedding = self._token_rows("embedding")
         head = embedding if manifest.tied else self._token_rows("head")
         frequencies = _take(self._structure, "frequencies", np.int64, (shape.head_size // 2,), 1 << CONTRACT.phase_bits)
-        return Network(shape, manifest.gate, frequencies, embedding, layers, self._norm("final_norm"), head)
+        final_norm = self._norm("final_norm", shape.width)
+        if self._structure:
+            raise InputError(f"the tensor {min(self._structure):.80} has no place in {COMPILED_MANIFEST}")
+        return Network(shape, manifest.gate, frequencies, embedding, layers, final_norm, head)
 
     def _scales(self, name: str, count: int) -> Scales:
         values = _take(self._structure, name, np.int32, (count + 1,), 1 << CONTRACT.row_scale_bits).astype(np.int64)
@@ -251,15 +293,24 @@ class _Reader:
             raise InputError(f"the exponent of {name} is beyond ±{LARGEST_EXPONENT}")
         return Scales(values[:-1], int(values[-1]))
 
-    def _norm(self, name: str) -> Norm:
+    def _norm(self, name: str, channels: int) -> Norm:
         epsilon = _take(self._structure, f"{name}.epsilon", np.int64, (1,), 1 << CONTRACT.value_bits)[0]
         if epsilon < 0:
             raise InputError(f"the epsilon of {name} is negative")
-        return Norm(self._scales(name, self._manifest.shape.width), int(epsilon))
+        return Norm(self._scales(name, channels), int(epsilon))
 
     def _token_rows(self, name: str) -> TokenRows:
         shape = self._manifest.shape
-        codes = _take(self._levels[0], name, np.int16, (shape.vocabulary, shape.width), CONTRACT.operand_limit)
+        tensors, size = self._levels[0], shape.vocabulary * shape.width
+        if bits := self._manifest.row_bits.get(name):
+            planes = _take(tensors, name, np.uint8, (bits, -(-size // 8)), 255)
+            codes = np.zeros(size, np.int16)
+            for bit, plane in enumerate(planes):
+                codes += np.unpackbits(plane, count=size, bitorder="little") * np.int16(
+                    (-1) ** (bit == bits - 1) << bit
+                )
+            tensors[name] = codes.reshape(shape.vocabulary, shape.width)
+        codes = _take(tensors, name, np.int16, (shape.vocabulary, shape.width), CONTRACT.operand_limit)
         return TokenRows(codes, self._scales(name, shape.vocabulary))
 
     def _linear(self, layer: int, kind: str) -> Linear:
@@ -272,7 +323,10 @@ class _Reader:
         ]
         digits = unpack_fives(np.concatenate(packed))[::-1, : rows * columns]
         matrix = Matrix.of_codes(layer, kind, from_digits(digits).reshape(rows, columns), counts[-1])
-        return Linear(matrix, self._scales(name, rows), compiled_quantiser(columns))
+        bias = None
+        if kind in self._manifest.biased:
+            bias = _take(self._structure, f"{name}.bias", np.int64, (rows,), (1 << CONTRACT.value_bits) - 1)
+        return Linear(matrix, self._scales(name, rows), compiled_quantiser(columns), bias)
 
 
 def _take(tensors: Tensors, name: str, dtype: type, shape: tuple[int, ...], limit: int) -> NDArray[Any]:
