@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import resource
 import signal
@@ -142,7 +143,9 @@ def test_a_full_disk_stops_the_run_and_it_resumes(cli, tiny_path, tmp_path):
 
 
 def test_a_run_without_a_log_imports_none_of_this():
-    imports = trinet("run", "--matrices", "wk", "--layers", "0", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imports = trinet(
+        "run", "--matrices", "wk", "--layers", "0", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    ).stderr
     assert "trinet.verify.job" in imports and not re.search(
         "trinet.audit|trinet.log|msgspec|cryptography|jinja2", imports
     )

@@ -163,7 +163,7 @@ def _needed_model(header: LogHeader, model: Model) -> str:
         return f"this log is of another level of {model.name}; give the --level that was used"
     if header.model_sha256 == model.sha256 and model.rounded_to and planes not in (None, model.rounded_to):
         return f"this log is of {model.name} rounded to other planes than {model.rounded_to}; give --planes {planes}"
-    if header.model_sha256 == model.sha256 and not model.rounded_to:
+    if header.model_sha256 == model.sha256 and model.framing.llama_cpp and not model.rounded_to:
         return (
             f"this log is of {model.name} read in another way; for a BitNet GGUF file give the --gate and "
             "--i2s-layout that were used, which release 0.1.0 took to be relu2 for bitnet-b1.58, and x86"

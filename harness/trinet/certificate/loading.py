@@ -3,7 +3,9 @@
 from os import PathLike
 
 from trinet.core.errors import InputError
+from trinet.model.formats.options import Layout
 from trinet.model.load import DEFAULT_PLANES, read_model
+from trinet.model.network import Gate
 from trinet.model.types import Model
 
 
@@ -13,8 +15,8 @@ def load_model(
     level: int | str | None = None,
     *,
     ignore_certificate: bool = False,
-    gate: str | None = None,
-    i2s_layout: str | None = None,
+    gate: Gate | None = None,
+    i2s_layout: Layout | None = None,
 ) -> Model:
     """As `read_model`, but a compiled model that is REVOKED or UNSAT raises `InputError`."""
     model = read_model(source, planes, level, gate=gate, i2s_layout=i2s_layout)

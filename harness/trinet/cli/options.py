@@ -10,7 +10,7 @@ from dataclasses import fields
 from trinet.cli.display import warn
 from trinet.core.errors import InputError
 from trinet.core.files import read_text
-from trinet.inference.request import LONGEST_PROMPT
+from trinet.core.text import LONGEST_PROMPT
 from trinet.link.base import DEFAULT_WINDOW, MAX_WINDOW
 from trinet.link.usb_bridge import DEFAULT_BAUD, baud_warning
 from trinet.runner.connection import BUILT_IN, MAX_SECONDS, Connection

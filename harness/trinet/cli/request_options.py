@@ -10,7 +10,8 @@ from trinet.cli.plan_options import stated_plan
 from trinet.core.errors import InputError
 from trinet.core.files import read_text
 from trinet.core.schema import from_json
-from trinet.inference.request import DEFAULT_TOKENS, LONGEST_PROMPT, Message, Prompt, conversation
+from trinet.core.text import LONGEST_PROMPT
+from trinet.inference.request import DEFAULT_TOKENS, Message, Prompt, conversation
 
 TEXT_PLAN = ("tokens", "temperature", "top_k", "top_p", "stop", "chat", "date")
 LARGEST_MESSAGES = 8 * LONGEST_PROMPT

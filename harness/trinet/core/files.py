@@ -1,16 +1,12 @@
 """Reads a text file of bounded size."""
 
-import json
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from trinet.core.errors import InputError
-from trinet.core.schema import from_data
 
 BLOCK = 1 << 16
-LARGEST_SETTINGS = 16 << 20
 
 
 def read_text(path: Path | None, limit: int) -> str:
@@ -29,15 +25,3 @@ def read_text(path: Path | None, limit: int) -> str:
     if len(text) > limit:
         raise InputError(f"{name}: longer than the limit of {limit:,} characters")
     return text
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """One of a model's JSON files, or nothing if it is absent."""
-    if not path.is_file():
-        return {}
-    # Python's own parser, since transformers writes NaN and Infinity.
-    try:
-        settings = json.loads(read_text(path, LARGEST_SETTINGS))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path.name} is not valid JSON: {error}") from error
-    return from_data(settings, dict[str, Any], f"{path.name} is not a JSON object")

@@ -1,15 +1,19 @@
 """The one way that outside data is checked: against a type, by msgspec."""
 
+import json
 import math
 from collections.abc import Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta
 
 from trinet.core.errors import InputError
+from trinet.core.files import read_text
 
+LARGEST_SETTINGS = 16 << 20
 Kind = TypeVar("Kind")
 Moment = Annotated[datetime, Meta(tz=True)]
 
@@ -44,3 +48,15 @@ def setting(settings: Mapping[str, Any], key: str, kind: type[Kind], default: Ki
     if isinstance(value, float) and not math.isfinite(value):
         raise InputError(f"the setting {key} is {value}")
     return from_data(value, kind, f"the setting {key} is {value!r:.40}")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One of a model's JSON files, or nothing if it is absent."""
+    if not path.is_file():
+        return {}
+    # Python's own parser, since transformers writes NaN and Infinity.
+    try:
+        settings = json.loads(read_text(path, LARGEST_SETTINGS))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path.name} is not valid JSON: {error}") from error
+    return from_data(settings, dict[str, Any], f"{path.name} is not a JSON object")

@@ -3,6 +3,8 @@
 import os
 import re
 
+LONGEST_PROMPT = 1 << 20
+
 
 def printable(text: str, keep: str = "") -> str:
     """`text` with each control character that is not in `keep` spelt as an escape."""

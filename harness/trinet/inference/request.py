@@ -8,9 +8,9 @@ import msgspec
 
 from trinet.core.errors import InputError
 from trinet.core.schema import Kind, Record, from_data, to_data
+from trinet.core.text import LONGEST_PROMPT
 
 DEFAULT_TOKENS = 64
-LONGEST_PROMPT = 1 << 20
 MOST_MESSAGES = 4096
 MOST_STOPS, LONGEST_STOP = 16, 256
 

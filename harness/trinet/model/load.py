@@ -4,21 +4,21 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 from trinet.core.errors import InputError
 from trinet.core.matrix import PackedMatrix
 from trinet.core.numeric_contract import CONTRACT
-from trinet.core.schema import from_data
 from trinet.model.formats import COMPILED_MANIFEST, tc02
-from trinet.model.formats.options import GgufOptions
+from trinet.model.formats.options import GgufOptions, Layout
 from trinet.model.formats.stored import Rounded, StoredModel, build_model, read_matrix, round_model
+from trinet.model.network import Gate
 from trinet.model.types import Model
 
 DEFAULT_PLANES = 5
@@ -37,16 +37,18 @@ def read_model(
     source: str | PathLike[str] | None = None,
     planes: int = DEFAULT_PLANES,
     level: int | str | None = None,
-    **stated: str | None,
+    *,
+    gate: Gate | None = None,
+    i2s_layout: Layout | None = None,
 ) -> Model:
     """Read a model file, a folder or a Hugging Face name, or the bundled model if none is given.
 
     Matrices that are not ternary are rounded to `planes` planes. A `Path` is never looked up on the Hub.
     Of a compiled model, `level` chooses a level by its number, or "routed", in place of the compiler's choice.
-    `stated` may give a GGUF file's `gate` and `i2s_layout`.
+    `gate` and `i2s_layout` are for a GGUF file that does not show its own.
     """
-    options = from_data(stated, GgufOptions, "the model's options cannot be used")
-    if any(stated.values()) and not _is_gguf(source):
+    options = GgufOptions(gate, i2s_layout)
+    if (gate or i2s_layout) and not _is_gguf(source):
         raise InputError("--gate and --i2s-layout are for a GGUF file")
     if not isinstance(planes, int) or not 1 <= planes <= CONTRACT.plane_limit:
         raise InputError(f"planes is {planes}, outside 1..{CONTRACT.plane_limit}")

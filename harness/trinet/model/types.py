@@ -6,8 +6,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from trinet.core.errors import InputError
 from trinet.core.matrix import Matrix
 from trinet.model.commitment import weights_sha256
@@ -73,7 +71,7 @@ class Model:
     def with_start_token(self, token: int) -> "Model":
         framing = self.framing
         if self.chat_template and token != self.start_token:
-            framing = msgspec.structs.replace(framing, names=framing.names | {"bos_token": token})
+            framing = replace(framing, names=framing.names | {"bos_token": token})
         return self._overridden(start_token=token, framing=framing)
 
     def with_stop_tokens(self, tokens: Sequence[int]) -> "Model":

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from trinet.core.errors import InputError, require_whole
-from trinet.core.files import read_settings
 from trinet.core.hashing import file_sha256, json_sha256
 from trinet.core.numeric_contract import CONTRACT
-from trinet.core.schema import setting
+from trinet.core.schema import read_settings, setting
 from trinet.model.architectures.block import EMBEDDING, HEAD, PROJECTIONS, Architecture, TensorName
 from trinet.model.architectures.registry import find_architecture
 from trinet.model.formats.stored import BITNET_ACTIVATION_LIMIT, StoredModel, Ternary, require_shape, unpack_codes

@@ -11,8 +11,7 @@ from tokenizers import AddedToken, Regex, decoders, normalizers, pre_tokenizers
 from tokenizers.models import BPE
 
 from trinet.core.errors import InputError
-from trinet.core.files import read_settings
-from trinet.core.schema import setting
+from trinet.core.schema import read_settings, setting
 from trinet.model.text.folder_text import TOKENIZER, chat_template, stop_tokens
 from trinet.model.text.gguf_tokenizer import damaged, require_merges
 from trinet.model.text.rules import TextRules

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from trinet.core.errors import InputError
-from trinet.core.files import LARGEST_SETTINGS, read_settings, read_text
-from trinet.core.schema import from_data, from_json, setting
+from trinet.core.files import read_text
+from trinet.core.schema import LARGEST_SETTINGS, from_data, from_json, read_settings, setting
 from trinet.model.text.rules import Framing, TextRules
 from trinet.model.text.tokenizer import LARGEST_FILE, IdTokenizer, Tokenizer, read_tokenizer
 from trinet.model.text.tokenizer_classes import USUAL_NAMES, rebuilt

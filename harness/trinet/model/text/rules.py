@@ -1,17 +1,18 @@
 """All that a model's files say about text."""
 
 from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from trinet.core.hashing import json_sha256
-from trinet.core.schema import Record, to_data
 from trinet.model.text.tokenizer import Tokenizer
 
 
-class Framing(Record, frozen=True):
+@dataclass(frozen=True)
+class Framing:
     """What goes round a prompt, beside the start token and the chat template."""
 
-    names: dict[str, str | int] = {}  # noqa: RUF012
+    names: dict[str, str | int] = field(default_factory=dict)
     """The special tokens that a template knows by name, such as `eos_token`: each a spelling or an id."""
     end_token: int | None = None
     llama_cpp: bool = False
@@ -19,7 +20,7 @@ class Framing(Record, frozen=True):
 
     @property
     def sha256(self) -> str:
-        return json_sha256(to_data(self))
+        return json_sha256(asdict(self))
 
 
 class TextRules(NamedTuple):
