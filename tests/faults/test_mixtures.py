@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import HealthCheck, event, example, given, settings
 from hypothesis import strategies as st
 
 from support import KEYS, BadCable, BadNetwork, exact, keyed_node, random_matrix, random_vectors
@@ -102,6 +102,7 @@ def fill_disk_after(patch, room):
 
 @pytest.mark.parametrize("setup", SETUPS)
 @settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@example(job="run", lie=13, noise=800, interrupt=None, room=800, visits=set(), retries=0, victim=0)
 @given(
     job=st.sampled_from(["run", "generate", "threads"]),
     lie=sometimes(st.integers(0, 40)),

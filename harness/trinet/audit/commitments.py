@@ -51,6 +51,11 @@ def _needed_model(header: LogHeader | Statement, model: Model, source: str) -> s
         return (
             f"this {source} is of {model.name} rounded to other planes than {model.rounded_to}; give --planes {planes}"
         )
+    if header.model_sha256 == model.sha256 and model.framing.llama_cpp and not model.rounded_to:
+        return (
+            f"this {source} is of {model.name} read in another way; for a BitNet GGUF file give the --gate and "
+            "--i2s-layout that were used, which release 0.1.0 took to be relu2 for bitnet-b1.58, and x86"
+        )
     rounding = f" on {planes} planes" if planes not in (None, 1) else ""
     return (
         f"this {source} needs the model with sha256 {header.model_sha256}{rounding} (weights {header.weights_sha256}), "

@@ -41,7 +41,7 @@ class Program:
         words = self._keep(head.packed.words), head.packed.bits
         logits = np.array([(*words, shape.vocabulary, 0, *self._scales(logit_scales), 0, 0)], MATRIX)
         rounding = self._norm(network.final_norm), 0, CONTRACT.operand_limit, 1, shape.width
-        steps.append((0, *rounding, self._keep(logits), 1, Then.NOTHING, 0))
+        steps.append((0, *rounding, self._keep(logits), 1, Then.NOTHING.value, 0))
         self.stacks = [call.matrices for call in self.calls]
         self.weights = sum(matrix.rows * matrix.columns for matrix in network.matrices)
         self.widest = padded(max(shape.width, shape.query_width, shape.feed_forward), TILE_COLUMNS)
@@ -96,7 +96,7 @@ class Program:
             self.calls.append(Call([linear.matrix for linear in linears], table["place"].tolist(), last.columns))
             rounding = norm, self._norm(quantiser.norm), quantiser.limit, quantiser.rotation, last.columns
             after = then if last.kind == kinds[-1] else Then.NOTHING
-            yield index, *rounding, address(table), len(table), after, layer.window or CONTRACT.position_limit
+            yield index, *rounding, address(table), len(table), after.value, layer.window or CONTRACT.position_limit
 
     def _norm(self, norm: Norm | None) -> int:
         return self._keep(np.append([norm.epsilon, norm.weights.exponent], norm.weights.multipliers)) if norm else 0

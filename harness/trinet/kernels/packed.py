@@ -19,7 +19,7 @@ def multiply(weights: Packed, vectors: Integers) -> Int64s:
     step = _one(STEP, columns=columns, matrices=address(matrix), count=1)
     sizes = {"count": len(codes), "widest": codes.shape[1], "sums_width": sums.shape[1]}
     job = _one(JOB, steps=address(step), codes=address(codes), sums=address(sums), **sizes)
-    run(address(job), Phase.MULTIPLY, Phase.FINISH, rows * codes.size)
+    run(address(job), Phase.MULTIPLY.value, Phase.FINISH.value, rows * codes.size)
     return sums[:, :rows]
 
 

@@ -41,8 +41,8 @@ class Judgement:
     @property
     def signed_wrong(self) -> NDArray[np.bool_]:
         """Wrong answers that only a holder of the key can have made: no fault of the line explains them."""
-        signed = self.flaws & (Flaw.TAG | Flaw.NONCE) == 0
-        return np.asarray(signed & (self.flaws & (Flaw.RESULT | Flaw.NODE_ID) != 0))
+        signed = self.flaws & (Flaw.TAG | Flaw.NONCE).value == 0
+        return np.asarray(signed & (self.flaws & (Flaw.RESULT | Flaw.NODE_ID).value != 0))
 
     @property
     def damaged(self) -> NDArray[np.bool_]:
