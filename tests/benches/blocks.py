@@ -210,7 +210,7 @@ async def request_queue_keeps_order_round_the_ring_and_warns_before_it_is_full(d
         while dut.writing__full.value:
             old_length, byte = held.pop(0)
             dut.reading__offset.value, dut.reading__length.value = 26 + old_length, old_length
-            await wait(dut, 2)
+            await wait(dut, 3)
             assert (dut.reading__waiting.value, dut.reading__byte.value) == (1, byte)
             await pulse(dut, dut.reading__release)
         held.append((length, random.getrandbits(8)))
@@ -242,5 +242,21 @@ async def sequencer_moves_a_byte_every_three_clocks_and_waits_for_each_sink_that
         for _ in range(9):
             await wait(dut)
             offsets.append(int(dut.offset.value))
-        assert offsets == [1, 1, 2, 2, 2, 3, 3, 3, 4]
-        await wait(dut)
+        assert offsets == [1, 2, 2, 2, 3, 3, 3, 4, 4]
+        await wait(dut, 2)
+
+
+@test
+async def byte_fifo_holds_exactly_its_size_and_keeps_order_round_the_ring(dut):
+    await start(dut)
+    for _ in range(3):
+        assert not dut.reading__valid.value
+        await give(dut, "writing", data := random.randbytes(16))
+        await pulse(dut, dut.writing__valid)
+        assert (dut.writing__ready.value, dut.level.value) == (0, 16)
+        assert await take(dut, "reading", 16) == data
+        await wait(dut, 5)
+    dut.reading__ready.value, seen = 1, watch(dut, dut.reading__valid, dut.reading__payload)
+    await give(dut, "writing", b"at once")
+    await wait(dut, 4 * 7 - 6)
+    assert bytes(seen) == b"at once"

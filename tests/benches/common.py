@@ -7,10 +7,10 @@ from cocotb.triggers import ClockCycles, FallingEdge
 CLOCK_NS = 10
 
 
-async def start(dut, **inputs):
+async def start(dut, clock_ns=CLOCK_NS, **inputs):
     """Reset with every input at zero but these. From then on, values are set and read at falling edges."""
     random.seed(1)
-    cocotb.start_soon(Clock(dut.clk, CLOCK_NS, unit="ns", impl="gpi").start(start_high=False))
+    cocotb.start_soon(Clock(dut.clk, clock_ns, unit="ns", impl="gpi").start(start_high=False))
     ports = dict(port.split(":") for port in cocotb.plusargs["ports"].split(","))
     for name, direction in ports.items():
         if direction == "in":

@@ -11,7 +11,7 @@ from cocotbext.eth import GmiiFrame, RgmiiSink, RgmiiSource
 from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.l2 import ARP, Ether
 
-from benches.common import reset, wait
+from benches.common import CLOCK_NS, reset, wait
 from benches.node import SETKEY, WORDS, connect
 from benches.packets import HOST_IP, HOST_MAC, INFO, NODE_IP, NODE_MAC, datagram, ip, unwanted, who_has
 from support import KEY
@@ -59,8 +59,14 @@ class Cable:
         return [bytes(reply[UDP])[8 : reply[UDP].len] for reply in replies]
 
 
-async def plug_in(dut):
-    line = await connect(dut)
+async def plug_in(dut, core_ns=None):
+    """With `core_ns`, the core has a clock of that period, and sampling has its own."""
+    if core_ns:
+        cocotb.start_soon(Clock(dut.sampling_clk, CLOCK_NS, unit="ns", impl="gpi").start())
+        dut.sampling_rst.value = 1
+    line = await connect(dut, clock_ns=core_ns or CLOCK_NS)
+    if core_ns:
+        dut.sampling_rst.value = 0
     await Timer(100, "ns")
     return line, Cable(dut)
 
@@ -79,9 +85,7 @@ async def ethernet_node_shows_each_kind_of_error_and_counts_both_lines_overruns(
         source.value = Release()
 
 
-@test
-async def ethernet_node_answers_arp_and_pings_back_to_back(dut):
-    _, cable = await plug_in(dut)
+async def arp_and_pings_back_to_back(cable):
     pings = [ip() / ICMP(id=7, seq=size) / random.randbytes(size) for size in (0, 1, 17, 18, 19, 56, 1472)]
     arp, *pongs = await cable.replies_to(who_has(NODE_IP), *pings)
     assert (arp.op, arp.hwsrc, arp.psrc, arp.hwdst, arp.pdst) == (2, NODE_MAC, NODE_IP, HOST_MAC, HOST_IP)
@@ -91,12 +95,35 @@ async def ethernet_node_answers_arp_and_pings_back_to_back(dut):
 
 
 @test
+async def ethernet_node_answers_arp_and_pings_back_to_back(dut):
+    await arp_and_pings_back_to_back((await plug_in(dut))[1])
+
+
+@test
+async def two_clock_node_keeps_up_with_the_line_at_50_mhz(dut):
+    await arp_and_pings_back_to_back((await plug_in(dut, core_ns=20))[1])
+
+
+@test
+async def two_clock_node_counts_frames_on_a_clock_that_is_no_fraction_of_samplings(dut):
+    await only_good_frames_are_answered_and_all_are_counted(*await plug_in(dut, core_ns=18))
+
+
+@test
 async def ethernet_node_ignores_bad_frames_and_other_hosts_traffic(dut):
-    _, cable = await plug_in(dut)
+    await only_good_frames_are_answered_and_all_are_counted(*await plug_in(dut))
+
+
+async def only_good_frames_are_answered_and_all_are_counted(line, cable):
+    await line.ask(SETKEY, 19)
     good, bad_check = datagram(INFO), GmiiFrame.from_payload(bytes(datagram(INFO)))
     bad_check.data[-1] ^= 1
     runt = GmiiFrame.from_payload(bytes(ip() / ICMP()), min_len=59)
-    assert len(await cable.replies_to(bad_check, runt, *unwanted().values(), good)) == 1
+    (reply,) = await cable.replies_to(bad_check, runt, *unwanted().values(), good)
+    twin, header = twin_of(bytes(reply[UDP])[8:], WORDS), v2.Header(Op.DETAILS, 1)
+    answer = await line.ask(v2.request(header, b"", twin.node_id, twin.resident.epoch, KEY), header.answer_size)
+    ignored = 1 + len(unwanted())
+    assert v2.DETAILS.unpack(answer[14:-8])[-5:] == (ignored + 3, 1, ignored, 0, 2)
 
 
 @test

@@ -115,7 +115,7 @@ async def queued(dut, packet, intact=1, full_at=None, size=60):
         await wait(dut)
 
     for at, byte in enumerate(bytes(packet).ljust(size, b"\xee") + b"FCS!"):
-        await Timer(7 * CLOCK_NS - 1, "ns")
+        await Timer(3 * CLOCK_NS - 1, "ns")
         await wait(dut)
         dut.bytes__payload.value, dut.bytes__valid.value, dut.queue__full.value = byte, 1, at == full_at
         await clock()
@@ -196,9 +196,9 @@ async def framer_writes_the_headers_that_scapy_does(dut):
 
 
 async def offer(dut, entry):
-    """Be a queue with one entry, whose bytes follow their offsets by two clocks, and a slow reader of the replies."""
-    dut.queue__waiting.value, offsets, payload, replies = 1, [0, 0], b"", []
-    for _ in range(150):
+    """Be a queue with one entry, whose bytes follow their offsets by three clocks, and a slow reader of the replies."""
+    dut.queue__waiting.value, offsets, payload, replies = 1, [0, 0, 0], b"", []
+    for _ in range(200):
         await dut.clk.rising_edge
         offsets.append(int(dut.queue__offset.value))
         if dut.payload__valid.value and dut.payload__ready.value:
@@ -208,7 +208,7 @@ async def offer(dut, entry):
         if dut.queue__release.value:
             assert dut.queue__length.value == len(entry) - DESCRIPTOR_SIZE
             dut.queue__waiting.value = 0
-        dut.queue__byte.value = entry.ljust(2048, b"\xee")[offsets[-2]]
+        dut.queue__byte.value = entry.ljust(2048, b"\xee")[offsets[-3]]
         dut.payload__ready.value, dut.replies__ready.value = random.random() < 0.4, dut.replies__valid.value
     assert not dut.queue__waiting.value
     return payload, replies
@@ -221,7 +221,7 @@ async def replier_copies_a_ping_and_passes_on_the_cores_answer_if_there_is_one(d
     async def be_the_core(answer):
         await dut.requests__waiting.rising_edge
         dut.requests__offset.value = 2
-        await wait(dut, 4)
+        await wait(dut, 5)
         assert dut.requests__byte.value == ord("k")
         for byte in answer:
             dut.answers__payload.value, dut.answers__valid.value = byte, 1

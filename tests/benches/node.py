@@ -12,7 +12,7 @@ from cocotb.triggers import Timer
 from cocotbext.uart import UartSink, UartSource
 
 from benches.blocks import baud
-from benches.common import reset, start
+from benches.common import CLOCK_NS, reset, start
 from support import KEY, recording, run_on, tc02_bytes
 from traffic import random_traffic, twin_of
 from trinet import Plan, load_model
@@ -57,9 +57,9 @@ class Line(Link):
         return bytes(self.sink.read_nowait())
 
 
-async def connect(dut, clocks_a_bit=2, error=0):
-    await start(dut, rx=1, period=16 * clocks_a_bit, node_id=DEFAULT_NODE_ID)
-    return Line(dut, round(10 * clocks_a_bit * (1 + error)))
+async def connect(dut, clocks_a_bit=2, error=0, clock_ns=CLOCK_NS):
+    await start(dut, clock_ns, rx=1, period=16 * clocks_a_bit, node_id=DEFAULT_NODE_ID)
+    return Line(dut, round(clock_ns * clocks_a_bit * (1 + error)))
 
 
 def small_model():

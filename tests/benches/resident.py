@@ -24,6 +24,7 @@ async def write_and_read_back(dut):
         dut.address.value, dut.write_data.value = address, word
         await wait(dut)
     dut.write.value, read = 0, []
+    await wait(dut, 2 * weight_memory.LATENCY)
     random.shuffle(addresses)
     for address in addresses + [0] * weight_memory.LATENCY:
         read.append(dut.read_data.value)
@@ -144,7 +145,8 @@ async def admission_wants_a_key_the_whole_tag_and_a_rising_nonce(dut):
     dut.keyed.value = 1
     for at in range(8):
         assert not await present(dut, header, computed=b"12345678".replace(b"%d" % (at + 1), b"0"))
-    assert await present(dut, header)
+    assert not await present(dut, header._replace(length=1025))
+    assert await present(dut, header._replace(length=1024))
     for target in Target.ACCEPT, Target.START:
         await pulse(dut, dut.put, 1 << target)
     assert (dut.weights_stamp.value.to_bytes(byteorder="little"), dut.vector_stamp.value) == (b"12345678", 0)
@@ -173,8 +175,9 @@ async def admission_refuses_what_is_out_of_range(dut):
     shapes = [{"words": 0}, {"words": 1025}, {"rows": 0}, {"width": 0}, {"width": 4}]
     cases = {
         v2.Header(0x11, 1, 0, WORDS - 1): outside,
-        v2.Header(0x12, 1, 0, 1023): [{"address": 1024}, {"op": 0x15}],
-        v2.Header(0x13, 1, 0, WORDS - 1, 1024, 255, 3): [*outside, *shapes, {"op": 0x15}],
+        v2.Header(0x12, 1, 0, 1023): [{"address": 1024}, {"op": 0x16}],
+        v2.Header(0x13, 1, 0, WORDS - 1, 1024, 255, 3): [*outside, *shapes, {"op": 0x16}],
+        v2.Header(0x15, 1, 0, WORDS): [],
         v2.Header(0x14, 1, 0, WORDS - 1, 65535): [*outside, {"words": 0}],
     }
     for good, changes in cases.items():
@@ -255,7 +258,7 @@ class Phy:
         cocotb.start_soon(self.serve())
 
     def reset(self):
-        self.registers = {0: 0x1140, 4: 0x01E1, 9: 0x0300}
+        self.registers = {0: 0x1140, 1: 0x7949, 2: 0x0022, 3: 0x1622, 4: 0x01E1, 5: 0, 9: 0x0300}
 
     async def bits(self, count):
         value = 0
@@ -300,14 +303,18 @@ async def phy_setup_finds_the_phy_at_any_address_and_advertises_only_100_mbit(du
     assert not dut.reset_n.value
     phy = Phy(dut, 1)
     await dut.reset_n.rising_edge
-    await frames(9)
+    await frames(12)
     assert (phy.negotiations, dut.address.value, dut.configured.value) == ([(0x0101, 0)], 1, 1)
+    phy.registers |= {1: 0x796D, 5: 0xC1E1}
+    await frames(6)
+    assert [dut[name].value for name in ("status", "id_high", "id_low", "partner")] == [0x796D, 0x22, 0x1622, 0xC1E1]
+    assert len(phy.negotiations) == 1
     # Another board's address, on a line with no pull-up. Address 2 is passed over because nothing reads back.
     phy.address, phy.idle_level = 3, 0
     phy.reset()
-    await frames(4)
+    await frames(6)
     assert not dut.configured.value
-    await frames(12)
+    await frames(14)
     assert (phy.negotiations, dut.address.value, dut.configured.value) == ([(0x0101, 0)] * 2, 3, 1)
 
 

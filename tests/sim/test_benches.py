@@ -26,6 +26,7 @@ from trinet_rtl.ethernet.framer import Framer
 from trinet_rtl.ethernet.phy_setup import PhySetup
 from trinet_rtl.ethernet.replier import Replier
 from trinet_rtl.ethernet.rgmii import RgmiiReceiver, RgmiiTransmitter
+from trinet_rtl.lib.fifo import ByteFifo
 from trinet_rtl.lib.ram import Ram
 from trinet_rtl.lib.request_queue import RequestQueue
 from trinet_rtl.lib.siphash import SipHash
@@ -36,10 +37,12 @@ from trinet_rtl.top.node import NodeTop
 from trinet_rtl.uart.parser import Parser
 from trinet_rtl.uart.serial import Receiver, Transmitter
 
-ADDRESSES = KINDS["ethernet"].ethernet
+ETHERNET = replace(KINDS["ethernet"], weight_words=4096)
+ADDRESSES = ETHERNET.ethernet
 FIVE_BANKS = NodeSpec(weight_words=5 * 2048)
 DESIGNS = {
-    "ethernet.ethernet_node": lambda: NodeTop(replace(KINDS["ethernet"], weight_words=4096), blocks=False),
+    "ethernet.ethernet_node": lambda: NodeTop(ETHERNET, blocks=False),
+    "ethernet.two_clock_node": lambda: NodeTop(replace(ETHERNET, clock_hz=50_000_000), blocks=False),
     "network.rgmii_receiver": RgmiiReceiver,
     "network.rgmii_transmitter": RgmiiTransmitter,
     "network.classifier": lambda: Classifier(ADDRESSES),
@@ -53,6 +56,7 @@ DESIGNS = {
     "blocks.key_store": KeyStore,
     "blocks.parser": lambda: Parser(tagged=True),
     "blocks.request_queue": lambda: RequestQueue(4096),
+    "blocks.byte_fifo": lambda: ByteFifo(16),
     "blocks.sequencer": lambda: Sequencer([Move(request(0, 4), hash=True), Move(request(0, 4), send=True)]),
     "resident.weight_memory": lambda: WeightMemory(5 * 2048),
     "resident.weight_array": lambda: WeightMemory(5 * 2048, blocks=False),

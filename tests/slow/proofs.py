@@ -2,11 +2,11 @@
 
 from amaranth import Assert, Assume, Module, Mux, Signal
 from amaranth.back import rtlil
-from amaranth.lib.fifo import SyncFIFOBuffered
 
 from trinet.link.base import MAX_WINDOW
 from trinet.wire.common import FLUSH
 from trinet_rtl.control.key_store import KeyStore
+from trinet_rtl.lib.fifo import ByteFifo
 from trinet_rtl.top.node import ANSWER_QUEUE
 from trinet_rtl.uart.parser import Parser
 
@@ -55,22 +55,25 @@ def full_parser_returns_to_idle():
 def answer_queue_never_overflows():
     """Requests come at any rate and the line may stall for ever, but the host keeps to its window."""
     m = Module()
-    m.submodules.answers = answers = SyncFIFOBuffered(width=8, depth=ANSWER_QUEUE + 1)
+    m.submodules.answers = answers = ByteFifo(ANSWER_QUEUE)
     started, released, others = Signal(), Signal(), (MAX_WINDOW - 1) * LONGEST_ANSWER
     written, serving = Signal(range(2 * LONGEST_ANSWER)), Signal()
-    m.d.sync += [written.eq(Mux(released, 0, written + answers.w_en)), serving.eq((serving | started) & ~released)]
+    m.d.sync += [
+        written.eq(Mux(released, 0, written + answers.writing.valid)),
+        serving.eq((serving | started) & ~released),
+    ]
     m.d.comb += [
         # The core writes at most 24 bytes for a request, as a test shows from every path through its program.
-        Assume(~answers.w_en | (serving & ~released & (written < LONGEST_ANSWER))),
+        Assume(~answers.writing.valid | (serving & ~released & (written < LONGEST_ANSWER))),
         # While a request is in flight, at most 25 other answers are still to be sent.
         Assume(~started | (answers.level <= others)),
-        Assert(answers.w_rdy),
+        Assert(answers.writing.ready),
         # The rest only makes the induction go through.
-        Assert(answers.level >= answers.r_rdy),
+        Assert(answers.level >= answers.reading.valid),
         Assert((written <= LONGEST_ANSWER) & (serving | (written == 0))),
         Assert(answers.level <= others + Mux(serving, written, LONGEST_ANSWER)),
     ]
-    return m, [started, released, answers.w_en, answers.r_en]
+    return m, [started, released, answers.writing.valid, answers.reading.ready]
 
 
 def emit(name):

@@ -139,19 +139,5 @@ def _require_usable(info: v2.Info | None, port: str) -> None:
         raise InputError(
             f"the node on {port} speaks only protocol version 1; use --protocol mac32, or dot6 if it has that"
         )
-    exact = {
-        "version": (info.version, v2.VERSION),
-        "trits a word": (info.word_trits, v2.WORD_TRITS),
-        "digits an activation": (info.digits, v2.DIGITS),
-    }
-    least = {
-        "largest width": (info.max_width, 1),
-        "capacity": (info.weight_words, 1),
-        "vector's size": (info.vector_words, 1),
-        "largest data": (info.max_data, v2.VECTOR_WORD_BYTES),
-        "buffer for requests": (info.request_buffer, v2.REQUEST_OVERHEAD + v2.VECTOR_WORD_BYTES),
-    }
-    for field, (stated, needed) in (exact | least).items():
-        if stated < needed or (field in exact and stated != needed):
-            wanted = f"{needed}{' or more' * (field in least)}"
-            raise InputError(f"the node on {port} gives {stated} as its {field} in INFO, and this host needs {wanted}")
+    if problem := info.unusable():
+        raise InputError(f"the node on {port} {problem}")

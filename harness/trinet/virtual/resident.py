@@ -51,7 +51,12 @@ class ResidentUnit:
 
     def admits(self, frame: bytes, node_id: int, key: bytes) -> bool:
         header, data = v2.Header.unpack(frame), frame[v2.TAGGED_HEADER_SIZE :]
-        return header.nonce > self.last_nonce and MAGIC + frame == v2.request(header, data, node_id, self.epoch, key)
+        whole = len(data) == header.length <= v2.MAX_DATA
+        return (
+            whole
+            and header.nonce > self.last_nonce
+            and MAGIC + frame == v2.request(header, data, node_id, self.epoch, key)
+        )
 
     def stamp(self, frame: bytes) -> None:
         if frame[0] == Op.LOAD:
@@ -75,7 +80,7 @@ class ResidentUnit:
                 return inside and 0 < header.words <= len(self.vector) and header.rows > 0 and header.width in _WIDTHS
             case Op.DIGEST:
                 return inside and header.words > 0
-        return False
+        return header.op == Op.DETAILS
 
     def _execute(self, header: v2.Header, data: bytes, node_id: int, key: bytes) -> bytes:
         if header.op == Op.LOAD:
@@ -86,6 +91,8 @@ class ResidentUnit:
             digits = _TRITS_OF_BYTE.take(words, axis=0).reshape(len(words), v2.DIGITS, v2.WORD_TRITS)
             self.vector[header.address : header.address + len(words)] = 3 ** np.arange(v2.DIGITS) @ digits
             return b""
+        if header.op == Op.DETAILS:
+            return v2.DETAILS.pack(*self._spec.details)
         if header.op == Op.DIGEST:
             memory = self.weights[header.address : header.address + header.words].tobytes()
             return v2.digest(header, memory.ljust(header.words * v2.WORD_BYTES, b"\0"), node_id, self.epoch, key)

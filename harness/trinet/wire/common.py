@@ -27,6 +27,7 @@ class Op(IntEnum):
     VECTOR = 0x12
     MULTIPLY = 0x13
     DIGEST = 0x14
+    DETAILS = 0x15
 
 
 class Status(IntEnum):

@@ -1,6 +1,6 @@
 """The one description of a node. The gateware, the software node and the simulators are all made from it.
 
-A host reads none of it: it asks the node, with INFO.
+A host reads none of it: it asks the node, with INFO and DETAILS.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ PROTOCOLS = ("mac32", "dot6", "resident")
 PERIOD_BITS, FRACTION_BITS = 20, 4
 """The UART counts a bit's period in sixteenths of a clock."""
 MIN_CLOCKS_A_BIT = 2
+SAMPLING_HZ = 100_000_000
+"""The clock that samples and drives Ethernet's pins. The rest of the node needs at least half of it to keep up."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class NodeSpec:
             raise InputError(f"each of the protocols {', '.join(PROTOCOLS)} needs those before it")
         if self.has_version_2 != (self.weight_words > 0) or (self.ethernet and not self.has_version_2):
             raise InputError("only a node with the resident protocol has weight memory, which it needs, or Ethernet")
+        if self.ethernet and 2 * self.clock_hz < SAMPLING_HZ:
+            raise InputError(f"Ethernet needs a clock of at least {SAMPLING_HZ / 2e6:g} MHz")
         period_of(self.clock_hz / self.baud)
 
     @property
@@ -76,6 +80,12 @@ class NodeSpec:
         """The fields that INFO starts with, which never change."""
         sizes = self.weight_words, self.vector_words, v2.MAX_DATA, self.request_buffer
         return v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH, *sizes
+
+    @property
+    def details(self) -> v2.Details:
+        """What DETAILS says before a PHY is found or a frame is seen."""
+        address = (int(self.ethernet.ip), self.ethernet.udp_port) if self.ethernet else ()
+        return v2.Details(self.clock_hz, self.period, self.lanes, int(self.flow_control), *address)
 
 
 def period_of(clocks_a_bit: float) -> int:

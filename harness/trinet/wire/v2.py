@@ -22,6 +22,7 @@ MAX_DATA = 1024
 MAX_ROWS = 255
 MAX_WIDTH = 3
 CHALLENGE_SIZE = 20
+NO_PHY = 0xFF
 STAMPS = struct.Struct("<QQ")
 
 # Version 1 signs nothing that starts with 03 and is longer than 20 bytes; every message here is both.
@@ -71,7 +72,7 @@ class Header(NamedTuple):
         """The size of the answer, if the node does not refuse the request."""
         if self.op == Op.MULTIPLY:
             return ANSWER_OVERHEAD + self.rows * self.width
-        return ANSWER_OVERHEAD + (TAG_SIZE if self.op == Op.DIGEST else 0)
+        return ANSWER_OVERHEAD + _BODY_SIZES.get(self.op, 0)
 
 
 class AnswerHead(NamedTuple):
@@ -107,8 +108,49 @@ class Info(NamedTuple):
     def unpack(cls, body: bytes) -> Self:
         return cls(*INFO.unpack(body))
 
+    def unusable(self) -> str | None:
+        """The first field that is outside what a host must accept, in words."""
+        exact = {
+            "version": (self.version, VERSION),
+            "trits a word": (self.word_trits, WORD_TRITS),
+            "digits an activation": (self.digits, DIGITS),
+        }
+        least = {
+            "largest width": (self.max_width, 1),
+            "capacity": (self.weight_words, 1),
+            "vector's size": (self.vector_words, 1),
+            "largest data": (self.max_data, VECTOR_WORD_BYTES),
+            "buffer for requests": (self.request_buffer, REQUEST_OVERHEAD + VECTOR_WORD_BYTES),
+        }
+        for field, (stated, needed) in (exact | least).items():
+            if stated < needed or (field in exact and stated != needed):
+                wanted = f"{needed}{' or more' * (field in least)}"
+                return f"gives {stated} as its {field} in INFO, and this host needs {wanted}"
+        return None
 
-HEADER, ANSWER_HEAD, INFO = WireLayout(Header), WireLayout(AnswerHead), WireLayout(Info)
+
+class Details(NamedTuple):
+    """The rest of a node's description, for which INFO has no room, and the state of its Ethernet port."""
+
+    clock_hz: U32
+    bit_period: U32
+    lanes: U16
+    flow_control: U8
+    ip: U32 = 0
+    udp_port: U16 = 0
+    phy_address: U8 = NO_PHY
+    phy_id: U32 = 0
+    phy_status: U16 = 0
+    partner_abilities: U16 = 0
+    frames_seen: U16 = 0
+    frames_damaged: U16 = 0
+    frames_ignored: U16 = 0
+    frames_without_room: U16 = 0
+    frames_sent: U16 = 0
+
+
+HEADER, ANSWER_HEAD, INFO, DETAILS = map(WireLayout, (Header, AnswerHead, Info, Details))
+_BODY_SIZES: dict[int, int] = {Op.DIGEST: TAG_SIZE, Op.DETAILS: DETAILS.size}
 TAGGED_HEADER_SIZE = HEADER.size + TAG_SIZE
 REQUEST_OVERHEAD, ANSWER_OVERHEAD = len(MAGIC) + TAGGED_HEADER_SIZE, ANSWER_HEAD.size + TAG_SIZE
 INFO_ANSWER_SIZE = ANSWER_OVERHEAD + INFO.size

@@ -1,16 +1,17 @@
 """Decides whether a version 2 request is authentic, fresh and in range, and keeps the state that tags cover."""
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from trinet.wire import v2
 from trinet.wire.common import Op
 from trinet.wire.node import NodeSpec
 from trinet_rtl.control.steps import Target
+from trinet_rtl.lib.layouts import struct_of
 from trinet_rtl.lib.pipeline import registered
 
-HEADER = data.StructLayout({name: 8 * size for name, size in v2.HEADER.sizes.items()})
+HEADER = struct_of(v2.HEADER)
 
 
 class Admission(wiring.Component):
@@ -42,7 +43,9 @@ class Admission(wiring.Component):
         with m.If(put[Target.COMPARE] & (self.byte != self.tag[:8])):
             m.d.sync += differs.eq(1)
         fresh = registered(m, header.nonce > self.last_nonce)
-        m.d.comb += self.admitted.eq(self.keyed & fresh & ~differs)
+        # A datagram has passed no parser, so its length is checked here.
+        short_enough = registered(m, header.length <= v2.MAX_DATA)
+        m.d.comb += self.admitted.eq(self.keyed & fresh & short_enough & ~differs)
 
         is_op = {op: registered(m, header.op == op) for op in (Op.LOAD, Op.VECTOR, Op.MULTIPLY, Op.DIGEST)}
         inside, has_words = registered(m, header.address < self._weight_words), registered(m, header.words != 0)
@@ -53,6 +56,7 @@ class Admission(wiring.Component):
             | (is_op[Op.VECTOR] & registered(m, header.address < self._vector_words))
             | (is_op[Op.MULTIPLY] & inside & has_words & registered(m, fits))
             | (is_op[Op.DIGEST] & inside & has_words)
+            | (header.op == Op.DETAILS)
         )
 
         with m.If(put[Target.ACCEPT]):

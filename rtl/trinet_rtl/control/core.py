@@ -14,11 +14,13 @@ from trinet_rtl.control.sequencer import Sequencer
 from trinet_rtl.control.steps import Condition, Target
 from trinet_rtl.datapath.chunk_dot import ChunkDot
 from trinet_rtl.datapath.row_engine import RowEngine
-from trinet_rtl.lib.pipeline import registered
+from trinet_rtl.lib.layouts import struct_of
+from trinet_rtl.lib.pipeline import counted, registered
 from trinet_rtl.lib.request_queue import READING
 from trinet_rtl.lib.siphash import SipHash
 from trinet_rtl.memory.operand_store import OperandStore
 
+DETAILS = struct_of(v2.DETAILS)
 Registers = dict[str, Value]
 
 
@@ -29,6 +31,7 @@ class Core(wiring.Component):
     """
 
     node_id: In(32)  # sent and signed in every answer
+    details: In(DETAILS)  # the body of the answer to DETAILS
     requests: In(READING)  # whole ones, from a queue
     answers: Out(stream.Signature(8))  # their answers' bytes
     framing_error: In(1)  # the UART saw a bad stop bit
@@ -123,6 +126,7 @@ class Core(wiring.Component):
             Condition.IS_TAGGED: is_tagged,
             Condition.IS_MULTIPLY: rows.is_multiply,
             Condition.IS_DIGEST: rows.is_digest,
+            Condition.IS_DETAILS: op == Op.DETAILS,
             Condition.FROM_NETWORK: self.requests.from_network,
             Condition.HAS_DATA: header.length != 0,
             Condition.ADMITTED: admission.admitted,
@@ -130,14 +134,8 @@ class Core(wiring.Component):
         }
         state = admission.epoch, admission.last_nonce, admission.weights_stamp, admission.vector_stamp
         errors = self.framing_error, self.overrun, self.rejected + self.oversized
-        info = v2.Info._make([*self._spec.limits, *state, *(_counter(m, events) for events in errors)])
-        registers |= info._asdict() | {"tag": admission.tag}
-
-
-def _counter(m: Module, events: Value) -> Signal:
-    count = Signal(16)
-    m.d.sync += count.eq(count + registered(m, events))
-    return count
+        info = v2.Info._make([*self._spec.limits, *state, *(counted(m, events) for events in errors)])
+        registers |= info._asdict() | {"tag": admission.tag} | {name: self.details[name] for name, _ in DETAILS}
 
 
 def _read_register(m: Module, registers: Registers, offset: Value) -> Value:

@@ -8,7 +8,7 @@ from trinet.wire.node import NodeSpec
 from trinet_rtl.control.steps import Branch, ByteRun, Condition, Move, Source, Step, StepKind, Target
 from trinet_rtl.lib.request_queue import ENTRY_SIZE
 
-REGISTER_SIZES = {"status": 1, "node_id": 4, **v2.INFO.sizes, "tag": TAG_SIZE}
+REGISTER_SIZES = {"status": 1, "node_id": 4, **v2.INFO.sizes, "tag": TAG_SIZE, **v2.DETAILS.sizes}
 """The bytes that steps can read, in order. The small node has only the first two."""
 _REGISTER_STARTS = dict(zip(REGISTER_SIZES, accumulate(REGISTER_SIZES.values(), initial=0), strict=False))
 
@@ -178,8 +178,12 @@ _TAGGED: list[Step] = [
     *_V2_HEAD,
     jump_unless("sign", Condition.VALID),
     jump("results", Condition.IS_MULTIPLY),
+    jump("details", Condition.IS_DETAILS),
     jump_unless("sign", Condition.IS_DIGEST),
     Move(registers("tag"), hash=True, send=True),
+    jump("sign"),
+    "details",
+    Move(registers(v2.Details._fields[0], v2.Details._fields[-1]), hash=True, send=True),
     jump("sign"),
     "results",
     Move(RESULTS, hash=True, send=True),

@@ -16,7 +16,7 @@ class Sequencer(wiring.Component):
 
     conditions: In(len(Condition))  # what a jump can test; each may take two clocks to follow a put
     data_length: In(LENGTH)  # of the request in hand
-    offset: Out(OFFSET)  # selects a byte of `request` and of `registers`, two clocks ahead
+    offset: Out(OFFSET)  # selects a byte of `request` three clocks ahead, and of `registers` two
     request: In(8)  # a byte of the request
     registers: In(8)  # a byte of the node's state
     dot: In(stream.Signature(8, always_valid=True))  # version 1's result
@@ -80,10 +80,19 @@ class Sequencer(wiring.Component):
                     with m.Default():
                         with m.If(step.kind == StepKind.MOVE_DATA):
                             m.d.sync += left.eq(self.data_length)
-                        m.next = "ADDRESS"
+                        with m.If(step.source == Source.REQUEST):
+                            m.next = "SEEK"
+                        with m.Elif(step.source == Source.REGISTERS):
+                            m.next = "ADDRESS"
+                        with m.Else():
+                            m.next = "READ"
+            with m.State("SEEK"):
+                m.next = "ADDRESS"
             with m.State("ADDRESS"):
                 m.next = "READ"
             with m.State("READ"):
+                # The byte to pick is already on its way, so the next one can be asked for.
+                m.d.sync += self.offset.eq(self.offset + 1)
                 m.next = "PICK"
             with m.State("PICK"):
                 m.d.comb += [picking.eq(1), self.wants_tag.eq(step.source == Source.TAG)]
@@ -93,7 +102,6 @@ class Sequencer(wiring.Component):
                         self.put.eq(1 << step.target),
                         self.hash.valid.eq(step.hash),
                         self.send.valid.eq(step.send),
-                        self.offset.eq(self.offset + 1),
                         left.eq(left - 1),
                         more.eq(Mux(step.kind == StepKind.MOVE_ALL, ~self.results_last, left != 1)),
                     ]

@@ -55,6 +55,7 @@ class Condition(IntEnum):
     HAS_DATA = 11
     ADMITTED = 12
     VALID = 13
+    IS_DETAILS = 14
 
 
 class StepKind(IntEnum):

@@ -27,7 +27,7 @@ def _spelling(start: int, text: bytes) -> dict[int, int | str]:
 class Classifier(wiring.Component):
     """Queues ARP requests, pings and datagrams for this node, each as a descriptor and a payload.
 
-    Bytes must be eight clocks apart. IP options and fragments are dropped, as is a frame that finds no room.
+    Bytes must be at least four clocks apart. IP options and fragments are dropped, as is a frame that finds no room.
     """
 
     bytes: In(stream.Signature(8, always_ready=True))  # a frame, with its check sequence
@@ -35,6 +35,7 @@ class Classifier(wiring.Component):
     intact: In(1)  # its check sequence was right
     queue: Out(WRITING)  # each frame that needs a reply
     overrun: Out(1)  # such a frame found no room
+    ignored: Out(1)  # an intact frame needed no reply
 
     def __init__(self, address: EthernetAddress) -> None:
         self._address = address
@@ -109,7 +110,10 @@ class Classifier(wiring.Component):
             with m.State("SETTLE"):
                 m.d.sync += settle.eq(settle + 1)
                 with m.If(settle.all()):
-                    m.d.comb += self.overrun.eq(wanted & self.intact & dropped)
+                    m.d.comb += [
+                        self.overrun.eq(wanted & self.intact & dropped),
+                        self.ignored.eq(~wanted & self.intact),
+                    ]
                     m.d.sync += queue.offset.eq(0)
                     m.next = "RESTART"
                     with m.If(wanted & self.intact & ~dropped):

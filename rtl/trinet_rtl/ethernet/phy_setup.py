@@ -8,9 +8,9 @@ from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
 RESET_CLOCKS = 1 << 21
-"""21 ms in reset, and as long again before the first frame. A KSZ9031 asks for 10 ms and 0.1 ms."""
+"""At 100 MHz, 21 ms in reset, and as long again before the first frame. A KSZ9031 needs 10 and 0.1."""
 MDC_BITS = 6
-"""MDC is the clock divided by 64: 1.56 MHz, where 2.5 MHz is allowed."""
+"""MDC is the clock divided by 64: 1.56 MHz at 100 MHz, where 2.5 MHz is allowed."""
 PREAMBLE, TURNAROUND, IDLE = 32, 46, 64
 """Where parts of a frame end or start, in bits. The line is left alone for one bit between frames."""
 
@@ -23,15 +23,18 @@ class MdioAccess(NamedTuple):
     mask: int | None = None
 
 
-SCRIPT = (
+REPORTED = {"status": 1, "id_high": 2, "id_low": 3, "partner": 5}
+SET_UP = (
     MdioAccess(9, 0x0000),  # no 1000BASE-T
     MdioAccess(4, 0x0101),  # 100BASE-TX full duplex only
     MdioAccess(9, 0x0000, mask=0x0300),
     MdioAccess(4, 0x0101, mask=0x03FF),
     MdioAccess(0, 0x1200),  # negotiate again
-    MdioAccess(4, 0x0101, mask=0x03FF),
 )
-"""IEEE 802.3 clause 22 registers, which every PHY has. The last access repeats, to notice a PHY that was reset."""
+POLL = (*(MdioAccess(register, 0, mask=0) for register in REPORTED.values()), MdioAccess(4, 0x0101, mask=0x03FF))
+"""Repeats for ever, to follow the link and to notice a PHY that was reset."""
+SCRIPT = SET_UP + POLL
+"""IEEE 802.3 clause 22 registers, which every PHY has."""
 
 
 class PhySetup(wiring.Component):
@@ -43,7 +46,11 @@ class PhySetup(wiring.Component):
     mdio_drive: Out(1)  # we drive it
     mdio_in: In(1)  # as we read it
     address: Out(5, init=1)  # the one being tried; 0 comes last, because some PHYs take it as a broadcast
-    configured: Out(1)  # the PHY is found and set up
+    configured: Out(1)  # the PHY is found and set up; until then, the next four mean nothing
+    status: Out(16)  # its register 1
+    id_high: Out(16)  # its register 2
+    id_low: Out(16)  # its register 3
+    partner: Out(16)  # its register 5: what the far end offers
 
     def __init__(self, reset_clocks: int = RESET_CLOCKS) -> None:
         self._reset_clocks = reset_clocks
@@ -85,10 +92,13 @@ class PhySetup(wiring.Component):
                 m.d.sync += frame.eq(Cat(sampled, frame))
             with m.Else():
                 m.d.sync += bit.eq(0)
+                for name, number in REPORTED.items():
+                    with m.If(register == number):
+                        m.d.sync += getattr(self, name).eq(frame)
                 with m.If(~agrees):
                     m.d.sync += [step.eq(0), self.address.eq(self.address + 1), self.configured.eq(0)]
                 with m.Elif(step < len(SCRIPT) - 1):
                     m.d.sync += step.eq(step + 1)
                 with m.Else():
-                    m.d.sync += self.configured.eq(1)
+                    m.d.sync += [step.eq(len(SET_UP)), self.configured.eq(1)]
         return m

@@ -1,17 +1,20 @@
 """The network side of the node, from the PHY's pins to the core."""
 
-from amaranth import Module
-from amaranth.lib import stream, wiring
-from amaranth.lib.fifo import SyncFIFOBuffered
+from amaranth import Cat, Module, Mux
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from trinet.wire.node import EthernetAddress
+from trinet.wire import v2
+from trinet.wire.node import SAMPLING_HZ, EthernetAddress
 from trinet_rtl.ethernet.classifier import Classifier
+from trinet_rtl.ethernet.crossing import CrossingReceiver, CrossingTransmitter
 from trinet_rtl.ethernet.framer import Framer
 from trinet_rtl.ethernet.packets import DESCRIPTOR_SIZE
 from trinet_rtl.ethernet.phy_setup import PhySetup
 from trinet_rtl.ethernet.replier import Replier
 from trinet_rtl.ethernet.rgmii import RgmiiReceiver, RgmiiTransmitter
+from trinet_rtl.lib.fifo import ByteFifo
+from trinet_rtl.lib.pipeline import counted
 from trinet_rtl.lib.request_queue import READING, RequestQueue
 
 SEND_QUEUE = 2048
@@ -30,37 +33,44 @@ PHY = wiring.Signature(
         "mdio_in": In(1),  # as we read it
     }
 )
+STATUS = data.StructLayout(
+    {name: 8 * size for name, size in v2.DETAILS.sizes.items() if name.startswith(("phy_", "partner_", "frames_"))}
+)
 
 
 class EthernetPort(wiring.Component):
-    """Answers ARP and ping itself. It only ever replies, so it needs no ARP table and no gateway."""
+    """Answers ARP and ping itself. It only ever replies, so it needs no ARP table and no gateway.
+
+    Unless `clock_hz` is 100 MHz, it needs that clock too, as the domain `sampling`.
+    """
 
     phy: Out(PHY)  # the PHY's pins
     requests: Out(READING)  # the payload of each datagram, without its magic
     answers: In(stream.Signature(8))  # the core's answer to it
     overrun: Out(1)  # a frame for this node found no room
+    status: Out(STATUS)  # these fields of the answer to DETAILS
 
-    def __init__(self, address: EthernetAddress, queue_size: int) -> None:
-        self._address, self._queue_size = address, queue_size
+    def __init__(self, address: EthernetAddress, queue_size: int, clock_hz: int) -> None:
+        self._address, self._queue_size, self._one_clock = address, queue_size, clock_hz == SAMPLING_HZ
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.setup = setup = PhySetup()
-        m.submodules.receiver = receiver = RgmiiReceiver()
+        m.submodules.receiver = receiver = RgmiiReceiver() if self._one_clock else CrossingReceiver()
         m.submodules.classifier = classifier = Classifier(self._address)
         m.submodules.queue = queue = RequestQueue(self._queue_size, DESCRIPTOR_SIZE)
         m.submodules.replier = replier = Replier()
-        m.submodules.payloads = payloads = SyncFIFOBuffered(width=8, depth=SEND_QUEUE + 1)
+        m.submodules.payloads = payloads = ByteFifo(SEND_QUEUE)
         m.submodules.framer = framer = Framer(self._address)
-        m.submodules.transmitter = transmitter = RgmiiTransmitter()
+        m.submodules.transmitter = transmitter = RgmiiTransmitter() if self._one_clock else CrossingTransmitter()
         wiring.connect(m, receiver.bytes, classifier.bytes)
         wiring.connect(m, classifier.queue, queue.writing)
         wiring.connect(m, queue.reading, replier.queue)
         wiring.connect(m, replier.requests, wiring.flipped(self.requests))
         wiring.connect(m, wiring.flipped(self.answers), replier.answers)
-        wiring.connect(m, replier.payload, payloads.w_stream)
-        wiring.connect(m, payloads.r_stream, framer.payload)
+        wiring.connect(m, replier.payload, payloads.writing)
+        wiring.connect(m, payloads.reading, framer.payload)
         wiring.connect(m, replier.replies, framer.replies)
         wiring.connect(m, framer.frame, transmitter.bytes)
         m.d.comb += [
@@ -74,5 +84,14 @@ class EthernetPort(wiring.Component):
             classifier.intact.eq(receiver.intact),
             transmitter.last.eq(framer.last),
             self.overrun.eq(classifier.overrun),
+            self.status.phy_address.eq(Mux(setup.configured, setup.address, v2.NO_PHY)),
+            self.status.phy_id.eq(Cat(setup.id_low, setup.id_high)),
+            self.status.phy_status.eq(setup.status),
+            self.status.partner_abilities.eq(setup.partner),
+            self.status.frames_seen.eq(counted(m, receiver.end)),
+            self.status.frames_damaged.eq(counted(m, receiver.end & ~receiver.intact)),
+            self.status.frames_ignored.eq(counted(m, classifier.ignored)),
+            self.status.frames_without_room.eq(counted(m, classifier.overrun)),
+            self.status.frames_sent.eq(counted(m, framer.replies.valid & framer.replies.ready)),
         ]
         return m

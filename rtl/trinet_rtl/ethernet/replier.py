@@ -5,8 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from trinet_rtl.ethernet.packets import DESCRIPTOR, DESCRIPTOR_SIZE, PacketKind
-from trinet_rtl.lib.ram import READ_LATENCY
-from trinet_rtl.lib.request_queue import LENGTH, OFFSET, READING
+from trinet_rtl.lib.request_queue import LENGTH, OFFSET, QUEUE_LATENCY, READING
 
 
 class Replier(wiring.Component):
@@ -21,8 +20,8 @@ class Replier(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         queue, reply = self.queue, self.replies.payload
-        offset, written, age = Signal(OFFSET), Signal(LENGTH), Signal(range(READ_LATENCY + 1))
-        byte_ready = age == READ_LATENCY
+        offset, written, age = Signal(OFFSET), Signal(LENGTH), Signal(range(QUEUE_LATENCY + 1))
+        byte_ready = age == QUEUE_LATENCY
         m.d.sync += age.eq(age + ~byte_ready)
         m.d.comb += [queue.offset.eq(offset), self.requests.byte.eq(queue.byte), queue.length.eq(reply.length)]
         m.d.comb += self.requests.from_network.eq(1)

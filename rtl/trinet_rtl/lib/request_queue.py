@@ -5,11 +5,13 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from trinet.wire import v2
-from trinet_rtl.lib.ram import Ram
+from trinet_rtl.lib.pipeline import registered
+from trinet_rtl.lib.ram import READ_LATENCY, Ram
 
 ENTRY_SIZE = v2.TAGGED_HEADER_SIZE
 """The bytes that a request takes up besides its data, in either version."""
 OFFSET = LENGTH = range(2048)
+QUEUE_LATENCY = 1 + READ_LATENCY
 FULL_MARGIN = 32
 ALMOST_FULL_MARGIN = 256
 
@@ -28,7 +30,7 @@ READING = wiring.Signature(
         "waiting": Out(1),  # a whole request is ready
         "from_network": Out(1),  # it came from the network
         "offset": In(OFFSET),  # the byte to read, counted from its opcode
-        "byte": Out(8),  # follows `offset` by two clocks
+        "byte": Out(8),  # follows `offset` by `QUEUE_LATENCY` clocks
         "release": In(1),  # the core has finished with it, and it had `length` bytes of data
         "length": In(LENGTH),  # as it was committed
     }
@@ -61,11 +63,12 @@ class RequestQueue(wiring.Component):
             self.almost_full.eq(used >= self._size - ALMOST_FULL_MARGIN),
             reading.waiting.eq(head != tail),
         ]
+        read_address = registered(m, head + reading.offset, range(self._size))
         m.d.comb += [
             ram.write.eq(writing.put),
             ram.write_address.eq(tail + writing.offset),
             ram.write_data.eq(writing.byte),
-            ram.read_address.eq(head + reading.offset),
+            ram.read_address.eq(read_address),
             reading.byte.eq(ram.read_data),
             reading.from_network.eq(0),
         ]

@@ -2,13 +2,13 @@
 
 from amaranth import Module
 from amaranth.lib import wiring
-from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
 from trinet.wire.node import PERIOD_BITS, NodeSpec
 from trinet_rtl.control.arbiter import Arbiter
 from trinet_rtl.control.core import Core
 from trinet_rtl.ethernet.port import PHY, EthernetPort
+from trinet_rtl.lib.fifo import ByteFifo
 from trinet_rtl.lib.request_queue import ALMOST_FULL_MARGIN, RequestQueue
 from trinet_rtl.uart.parser import Parser
 from trinet_rtl.uart.serial import Receiver, Transmitter
@@ -44,14 +44,14 @@ class NodeTop(wiring.Component):
         m.submodules.parser = parser = Parser(tagged=spec.has_version_2)
         m.submodules.requests = requests = RequestQueue(queue_size)
         m.submodules.core = core = Core(spec, self._blocks)
-        m.submodules.answers = answers = SyncFIFOBuffered(width=8, depth=ANSWER_QUEUE + 1)
+        m.submodules.answers = answers = ByteFifo(ANSWER_QUEUE)
         m.submodules.transmitter = transmitter = Transmitter()
         wiring.connect(m, receiver.bytes, parser.bytes)
         wiring.connect(m, parser.queue, requests.writing)
         line: wiring.Component = core
-        overrun = parser.overrun
+        overrun, details = parser.overrun, spec.details._asdict() | {"bit_period": self.period}
         if spec.ethernet:
-            m.submodules.network = network = EthernetPort(spec.ethernet, queue_size)
+            m.submodules.network = network = EthernetPort(spec.ethernet, queue_size, spec.clock_hz)
             m.submodules.arbiter = arbiter = Arbiter()
             wiring.connect(m, network.phy, wiring.flipped(self.phy))
             wiring.connect(m, network.requests, arbiter.network_requests)
@@ -59,9 +59,10 @@ class NodeTop(wiring.Component):
             wiring.connect(m, arbiter.core_requests, core.requests)
             wiring.connect(m, core.answers, arbiter.core_answers)
             line, overrun = arbiter, overrun | network.overrun
+            details |= {name: network.status[name] for name, _ in network.status.shape()}
         wiring.connect(m, requests.reading, line.requests)
-        wiring.connect(m, line.answers, answers.w_stream)
-        wiring.connect(m, answers.r_stream, transmitter.bytes)
+        wiring.connect(m, line.answers, answers.writing)
+        wiring.connect(m, answers.reading, transmitter.bytes)
         m.d.comb += [
             receiver.rx.eq(self.rx),
             receiver.period.eq(self.period),
@@ -69,6 +70,7 @@ class NodeTop(wiring.Component):
             transmitter.cts_n.eq(self.cts_n),
             self.tx.eq(transmitter.tx),
             self.rts_n.eq(requests.almost_full),
+            *(core.details[name].eq(value) for name, value in details.items()),
             core.node_id.eq(self.node_id),
             core.framing_error.eq(receiver.framing_error),
             core.overrun.eq(overrun),
