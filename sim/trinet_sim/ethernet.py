@@ -25,6 +25,7 @@ class EthernetNode:
         self.address, self.clock_hz = spec.ethernet, spec.clock_hz
         self.uart = simulated_node("verilator", spec, waves=waves)
         self.simulator = self.uart.simulator
+        self.uart.network = SimulatedNetwork(self)
         self.frames = deque[bytes]()
 
     def send(self, frame: bytes) -> None:

@@ -94,7 +94,7 @@ class Simulator:
             if found:
                 self._deadline = math.inf
                 received, taken, *nibbles = reply.decode().rstrip().split(" ")
-                self.nibbles_out += "".join(nibbles)[1:].encode()
+                self.nibbles_out = (self.nibbles_out + "".join(nibbles)[1:].encode()).lstrip(IDLE_NIBBLE)
                 del self.unsent[: int(taken, 16)]
                 try:
                     return bytes.fromhex(received)

@@ -19,11 +19,23 @@ def test_ports_puts_likely_boards_first_and_opens_none(monkeypatch, capsys):
         return SimpleNamespace(device=device, vid=vid, pid=pid, description="x\x1b[0m", serial_number=None)
 
     monkeypatch.setattr(
-        "trinet.cli.commands.ports.comports", lambda: [port("COM1", None, None), port("COM7", 0x10C4, 0xEA60)]
+        "trinet.cli.commands.ports.comports",
+        lambda: [
+            port("COM1", None, None),
+            port("COM7", 0x10C4, 0xEA60),
+            port("COM8", 0x403, 0x6010),
+            port("COM9", 0x403, 0x6015),
+        ],
     )
     monkeypatch.setattr(serial.Serial, "open", lambda _: pytest.fail("a port was opened"))
     assert main(["ports"]) == 0
-    assert capsys.readouterr().out.splitlines() == [r"COM7  likely a board: x\x1b[0m", r"COM1  other: x\x1b[0m"]
+    assert capsys.readouterr().out.splitlines() == [
+        r"COM7  likely a board (ax7203 at 1142857 baud): x\x1b[0m",
+        r"COM8  likely a board (arty-a7 at 3000000 baud, icebreaker at 2000000 baud, "
+        r"tang-nano-20k at 2000000 baud): x\x1b[0m",
+        r"COM9  likely a board (ulx3s at 3000000 baud): x\x1b[0m",
+        r"COM1  other: x\x1b[0m",
+    ]
 
 
 def test_linktest_finds_a_boards_rate_and_the_windows_that_it_survives(monkeypatch, capsys):
@@ -69,7 +81,7 @@ def test_conform_does_not_pass_a_node_whose_setkey_it_could_not_try(key_file):
     with pty_for(keyed_node()) as port:
         assert "already has a key" in trinet("conform", "--port", port, "--yes").stderr
         result = trinet("conform", "--port", port, "--yes", "--keys", key_file)
-    assert (result.returncode, result.stdout.splitlines()[-1][:20]) == (3, "INCOMPLETE: 13 of 15")
+    assert (result.returncode, result.stdout.splitlines()[-1][:20]) == (3, "INCOMPLETE: 31 of 35")
     assert KEY.hex() not in result.stdout
 
 

@@ -59,7 +59,7 @@ def test_a_node_with_only_mac32_and_setkey(capsys, tiny_path, key_file):
         assert (status, "neither SETX nor DOT6; use --protocol mac32" in err) == (2, True)
     with pty_for(VirtualNode(KINDS["mac32"])) as port:
         status, out, _ = command(capsys, "conform", "--port", port, "--yes")
-    assert (status, "12 of 12 clauses of version 1, with SETX and DOT6 absent" in out) == (0, True)
+    assert (status, "13 of 13 clauses of version 1, with SETX and DOT6 absent" in out) == (0, True)
 
 
 def test_a_node_with_setx_and_no_dot6_does_not_conform(capsys):

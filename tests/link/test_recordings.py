@@ -1,11 +1,13 @@
 """The software node and the host's checks, against exchanges recorded from the original RTL."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import RECORDINGS, keyed_node, recording, spec_of
+from support import RECORDINGS, ROOT, keyed_node, recording, spec_of
 from trinet.session.conditions import Flaw, Signer, judge
 from trinet.session.v1_groups import V1Group
 from trinet.virtual.node import VirtualNode
@@ -72,3 +74,15 @@ def test_the_flush_leaves_the_parser_idle_after_anything(pieces):
     node, request = keyed_node(), recording("mac32")[1][1]
     node.feed(b"".join(pieces) + FLUSH)
     assert node.feed(request) == keyed_node().feed(request)
+
+
+def test_the_worked_example_of_version_2_is_what_a_node_answers():
+    example = (ROOT / "docs/protocol-v2.md").read_text().partition("## Worked example")[2]
+    exchanges = re.findall(r"(aa55[^A-Z]*?)answer([\s\da-f]*)\n", example)
+    node, key = VirtualNode(), bytes(range(16))
+    node.sign_as(DEFAULT_NODE_ID, key)
+    node.resident.epoch = 1
+    for request, answer in exchanges:
+        assert node.feed(bytes.fromhex(request.replace("data", ""))) == bytes.fromhex(answer)
+    assert len(exchanges) == 5
+    assert f"`{sign(bytes.fromhex(example.splitlines()[-1]), key).hex()}`" in example

@@ -13,7 +13,8 @@ from trinet.core.files import read_text
 from trinet.inference.request import LONGEST_PROMPT
 from trinet.link.base import DEFAULT_WINDOW, MAX_WINDOW
 from trinet.link.usb_bridge import DEFAULT_BAUD, baud_warning
-from trinet.runner.connection import BUILT_IN, MAX_SECONDS, Connection
+from trinet.runner.built_in import ENGINES
+from trinet.runner.connection import MAX_SECONDS, Connection
 from trinet.session.keys import parse_node_id
 
 MAX_BAUD = 100_000_000
@@ -54,7 +55,7 @@ def split_list(text: str) -> list[str]:
 
 def add_port_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    ports = f"a device, a pyserial URL, udp://HOST:PORT, or {', '.join(BUILT_IN)}"
+    ports = f"a device, a pyserial URL, udp://HOST:PORT, or {', '.join(ENGINES)}, each with an optional :KIND"
     add("--port", action="append", help=f"{ports}; repeat it for several nodes (default: $TRINET_PORT, or virtual)")
     add("--keys", metavar="FILE", help="the key file, which every port but the built-in nodes needs")
     add("--rtscts", action="store_true", help="use hardware flow control, on an adapter that is wired for it")
@@ -85,7 +86,7 @@ def named_port(args: argparse.Namespace) -> str:
     """The one serial port or built-in node of a command that has no default."""
     port, *others = args.port or [os.environ.get("TRINET_PORT")]
     if not port or others or port.lower().startswith("udp://"):
-        raise InputError(f"name one serial port with --port, or one of {', '.join(BUILT_IN)}")
+        raise InputError(f"name one serial port with --port, or one of {', '.join(ENGINES)}")
     return str(port)
 
 

@@ -1,19 +1,28 @@
 """Runs the clauses, and reports on them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 from xml.etree import ElementTree
 
 from trinet.core.errors import InputError
-from trinet.diagnose.clauses import KEYED, NEED_DOT6, UNKEYED, power_up_memory
-from trinet.diagnose.examiner import Examiner, Violation
+from trinet.core.task import node_name
+from trinet.diagnose import v1_clauses, v2_clauses
+from trinet.diagnose.examiner import MissingAnswer, Violation
+from trinet.diagnose.v2_examiner import UdpExaminer, V2Examiner
 from trinet.link.base import Link
 from trinet.session.breaks import Break
 from trinet.session.channel import Channel
 from trinet.session.greeting import greet
 from trinet.session.v1_groups import Nonces, Probes
 from trinet.wire.common import Op, Status
+
+AnyClause = Callable[[Any], None]
+UDP_ATTEMPTS = 4
+"""A clause fails for a missing datagram only if it misses one this many times running."""
+UDP_CLAUSES: list[AnyClause] = [*v2_clauses.ON_ANY_LINK, *v2_clauses.OVER_UDP]
+NEED_NO_KEY: list[AnyClause] = [v1_clauses.unkeyed_status, v2_clauses.unkeyed, v1_clauses.setkey, v2_clauses.epoch]
 
 
 @dataclass(frozen=True)
@@ -25,41 +34,122 @@ class ClauseResult:
     detail: str = ""
 
 
-def examine(link: Link, keys: Mapping[int, bytes], timeout: float, just_powered: bool) -> Iterator[ClauseResult]:
-    """A node with no key is left with a random one, until it is reset."""
-    nonces, channel = Nonces(), Channel(link, timeout)
-    try:
-        probe, raw = greet(channel, nonces, Op.MAC32)
-        has_dot6 = not isinstance(greet(channel, nonces, Op.DOT6)[0], Probes)
-    except Break as broken:
-        yield ClauseResult(
-            "answering", "A MAC32 and a DOT6 each get an answer with their nonce.", "fail", broken.failure.detail
-        )
-        return
-    first = probe.read(raw[: probe.answer_ends[0]])
-    node_id, keyed = int(first.node_id[0]), first.status[0] == Status.OK
-    if keyed and node_id not in keys and not just_powered:
-        raise InputError("the node already has a key: reset it, or give that key with --keys")
-    node = Examiner(link, node_id, keys.get(node_id) if keyed else None, timeout, has_dot6)
-    for clause in [*[power_up_memory] * just_powered, *UNKEYED, *KEYED]:
-        name, wording = clause.__name__.replace("_", "-"), clause.__doc__ or ""
-        if clause in NEED_DOT6 and not has_dot6:
-            yield ClauseResult(name, wording, "absent", "the node answers SETX and DOT6 as MAC32")
-            continue
-        if clause in UNKEYED and keyed and node_id in keys:
-            yield ClauseResult(name, wording, "skipped", "the node already has a key")
-            continue
+class Examination:
+    """A node with no key is left with a random one, until it is reset. Its memories are overwritten.
+
+    With `only`, the clauses that it does not name are skipped.
+    """
+
+    def __init__(self, keys: Mapping[int, bytes], timeout: float, only: Collection[str] = ()) -> None:
+        self._keys, self._timeout, self._only = dict(keys), timeout, only
+        self._nonces = Nonces()
+        self.covered: list[str] = []
+        """What has been tested: `version 1`, `version 2` and `UDP`."""
+
+    def over_uart(self, link: Link, just_powered: bool) -> Iterator[ClauseResult]:
+        channel = Channel(link, self._timeout)
+        self.covered.append("version 1")
         try:
+            node_id, keyed = self._greet(channel, Op.MAC32)
+            has_dot6, has_version_2 = (
+                not isinstance(greet(channel, self._nonces, op)[0], Probes) for op in (Op.DOT6, Op.INFO)
+            )
+        except Break as broken:
+            wording = "A MAC32, a DOT6 and an INFO each get an answer with their nonce."
+            yield ClauseResult("answering", wording, "fail", broken.failure.detail)
+            return
+        self.covered += ["version 2"] * has_version_2
+        if keyed and node_id not in self._keys and not just_powered:
+            raise InputError("the node already has a key: reset it, or give that key with --keys")
+        node = V2Examiner(link, node_id, self._keys.get(node_id) if keyed else None, self._timeout, has_dot6)
+        for clause in _uart_clauses(has_version_2, just_powered):
+            name, wording = _name(clause, "v2-" * _is_version_2(clause)), clause.__doc__ or ""
+            if clause in v1_clauses.NEED_DOT6 and not has_dot6:
+                yield ClauseResult(name, wording, "absent", "the node answers SETX and DOT6 as MAC32")
+            elif clause in NEED_NO_KEY and keyed and node_id in self._keys:
+                yield ClauseResult(name, wording, "skipped", "the node already has a key")
+            elif self._is_left_out(name) and clause is not v1_clauses.setkey:
+                yield ClauseResult(name, wording, "skipped")
+            elif violation := _violation(clause, node):
+                yield ClauseResult(name, wording, "fail", str(violation))
+                with suppress(Break):
+                    greet(channel, self._nonces, Op.MAC32, after_break=True)
+            else:
+                yield ClauseResult(name, wording, "pass")
+        self._keys |= {node_id: node.key} if node.key else {}
+
+    def over_udp(self, link: Link) -> Iterator[ClauseResult]:
+        """The node needs its key already: from the key file, or from `over_uart`."""
+        self.covered.append("UDP")
+        for attempt in reversed(range(UDP_ATTEMPTS)):
+            try:
+                node_id, keyed = self._greet(Channel(link, self._timeout), Op.INFO)
+                break
+            except Break as broken:
+                if not attempt:
+                    yield ClauseResult(
+                        "udp-answering", "INFO gets an answer with its nonce.", "fail", broken.failure.detail
+                    )
+                    return
+        if not keyed or node_id not in self._keys:
+            lack = "--keys has no key for it" if keyed else "it has no key; name its serial port with --port too"
+            raise InputError(f"node {node_name(node_id)} answers on {link.name}, but {lack}")
+        node = UdpExaminer(link, node_id, self._keys[node_id], self._timeout)
+        for clause in UDP_CLAUSES:
+            name, wording = _name(clause, "udp-"), clause.__doc__ or ""
+            if self._is_left_out(name):
+                yield ClauseResult(name, wording, "skipped")
+                continue
+            for _ in range(UDP_ATTEMPTS):
+                if not isinstance(violation := _violation(clause, node), MissingAnswer):
+                    break
+            yield ClauseResult(name, wording, "fail" if violation else "pass", str(violation or ""))
+
+    def _greet(self, channel: Channel, op: Op) -> tuple[int, bool]:
+        """The id that the node gives, and whether it says that it has a key. The clauses check both."""
+        question, raw = greet(channel, self._nonces, op)
+        answer = question.read(raw[: question.answer_ends[0]])
+        return int(answer.node_id[0]), bool(answer.status[0] == Status.OK)
+
+    def _is_left_out(self, name: str) -> bool:
+        return bool(self._only) and name not in self._only
+
+
+def clause_names() -> set[str]:
+    over_uart = [*_uart_clauses(True, True), *_uart_clauses(False, True)]
+    names = {_name(clause, "v2-" * _is_version_2(clause)) for clause in over_uart}
+    return names | {_name(clause, "udp-") for clause in UDP_CLAUSES}
+
+
+def _uart_clauses(has_version_2: bool, just_powered: bool) -> list[AnyClause]:
+    clauses = [*[v1_clauses.power_up_memory] * just_powered, *NEED_NO_KEY, *v1_clauses.KEYED]
+    if not has_version_2:
+        return [*(clause for clause in clauses if not _is_version_2(clause)), v1_clauses.reserved_opcodes]
+    return [*clauses, *[v2_clauses.power_up_memory] * just_powered, *v2_clauses.ON_ANY_LINK, *v2_clauses.ON_A_UART]
+
+
+def _is_version_2(clause: AnyClause) -> bool:
+    return clause.__module__ == v2_clauses.__name__
+
+
+def _name(clause: AnyClause, prefix: str) -> str:
+    return prefix + clause.__name__.replace("_", "-")
+
+
+def _violation(clause: AnyClause, node: V2Examiner) -> Violation | None:
+    try:
+        if _is_version_2(clause):
+            node.adopt_state()
+            clause(node)
+            node.check_state()
+        else:
             clause(node)
             # An answer too many would displace this one.
             last = node.any_mac32()
             node.expect(last.request, last)
-        except Violation as violation:
-            yield ClauseResult(name, wording, "fail", str(violation))
-            with suppress(Break):
-                greet(channel, nonces, Op.MAC32, after_break=True)
-        else:
-            yield ClauseResult(name, wording, "pass")
+    except Violation as violation:
+        return violation
+    return None
 
 
 def verdict(outcomes: Sequence[ClauseResult]) -> str:
@@ -74,7 +164,7 @@ def junit(outcomes: Sequence[ClauseResult]) -> bytes:
         "failures": results.count("fail"),
         "skipped": results.count("skipped") + results.count("absent"),
     }
-    suite = ElementTree.Element("testsuite", {name: str(count) for name, count in counts.items()}, name="TRI-NET v1")
+    suite = ElementTree.Element("testsuite", {name: str(count) for name, count in counts.items()}, name="TRI-NET")
     for outcome in outcomes:
         case = ElementTree.SubElement(suite, "testcase", classname="trinet.conform", name=outcome.clause)
         if outcome.result != "pass":

@@ -5,14 +5,23 @@ import random
 from typing import NamedTuple
 
 from trinet.link.base import Link
-from trinet.wire import v1
+from trinet.wire import v1, v2
 from trinet.wire.common import MAGIC, ZERO_KEY, Op, Status, sign
 
-_FIELDS = (("magic", 1), ("result", None), ("status", 1), ("nonce", 4), ("node id", 4), ("tag", 8))
+_FIELDS = {
+    v1.ANSWER_MAGIC: {"magic": 1, "result": 0, "status": 1, "nonce": 4, "node id": 4, "tag": 8},
+    v2.ANSWER_MAGIC: {"magic": 1, "status": 1, "nonce": 8, "node id": 4, "body": 0, "tag": 8},
+}
+"""Each answer's fields and their sizes. The one of no size takes what is left."""
+SHOWN_BYTES = 80
 
 
 class Violation(Exception):
     pass
+
+
+class MissingAnswer(Violation):
+    """On a network, this may be nobody's fault."""
 
 
 class Exchange(NamedTuple):
@@ -23,8 +32,8 @@ class Exchange(NamedTuple):
 class Examiner:
     def __init__(self, link: Link, node_id: int, key: bytes | None, timeout: float, has_dot6: bool = True) -> None:
         self._has_dot6 = has_dot6
-        self.link, self.key, self._timeout = link, key, timeout
-        self.node_id = node_id.to_bytes(4, "little")
+        self.link, self.key, self.timeout = link, key, timeout
+        self.node_id, self.setkey_nonce = node_id, b""
         self.memory = [bytes(v1.CHUNK_BYTES)] * v1.STORE_WORDS
         self.random = random.Random(os.urandom(16))
 
@@ -38,7 +47,7 @@ class Examiner:
         status, signed = Status.NO_KEY if self.key is None else Status.OK, payload
         if op == Op.SETKEY:
             status, result = Status.KEY_SET if self.key is None else Status.KEY_LOCKED, b"\0"
-            self.key = self.key or payload
+            self.key, self.setkey_nonce = (self.key, self.setkey_nonce) if self.key else (payload, nonce)
         elif op == Op.SETX and self._has_dot6:
             signed, result = payload[:10], payload[1:2]
             self.memory[_word(payload[0], payload[1])] = payload[2:10]
@@ -48,8 +57,9 @@ class Examiner:
             result = bytes(_dot(payload[:8], x) * (payload[9] >> plane & 1) for plane, x in enumerate(words))
         else:
             result = bytes([_dot(payload[:8], payload[8:])])
-        tag = sign(bytes([op]) + nonce + signed + result + self.node_id, self.key or ZERO_KEY)
-        answer = bytes([v1.ANSWER_MAGIC, *result, status]) + nonce + self.node_id + tag
+        node_id = self.node_id.to_bytes(4, "little")
+        tag = sign(bytes([op]) + nonce + signed + result + node_id, self.key or ZERO_KEY)
+        answer = bytes([v1.ANSWER_MAGIC, *result, status]) + nonce + node_id + tag
         return Exchange(MAGIC + bytes([op]) + nonce + payload + bytes([trig]), answer)
 
     def any_mac32(self) -> Exchange:
@@ -62,18 +72,29 @@ class Examiner:
     def expect(self, line: bytes, *exchanges: Exchange) -> None:
         """Send these bytes. Exactly these answers must follow."""
         self.link.write(line)
-        due, got = sum(len(exchange.answer) for exchange in exchanges), b""
-        while len(got) < due and (data := self.link.read(due - len(got), self._timeout)):
+        compare(self.read(sum(len(exchange.answer) for exchange in exchanges)), *exchanges)
+
+    def read(self, size: int) -> bytes:
+        got = b""
+        while len(got) < size and (data := self.link.read(size - len(got), self.timeout)):
             got += data
-        for request, answer in exchanges:
-            if not got.startswith(answer):
-                # A SETKEY request holds a key, which no output shows.
-                sent = "SETKEY" if request[2] == Op.SETKEY else request.hex()
-                came = got[: len(answer)].hex() or "nothing"
-                raise Violation(f"{_first_difference(answer, got)}: {sent} got {came}, where {answer.hex()} is right")
-            got = got[len(answer) :]
-        if got:
-            raise Violation(f"{len(got)} bytes came that no request asked for")
+        return got
+
+
+def compare(got: bytes, *exchanges: Exchange) -> None:
+    for request, answer in exchanges:
+        if not got.startswith(answer):
+            # A SETKEY request holds a key, which no output shows.
+            sent = "SETKEY" if request[2] == Op.SETKEY else _shown(request)
+            bytes_ = f"{sent} got {_shown(got[: len(answer)])}, where {_shown(answer)} is right"
+            raise (Violation if got else MissingAnswer)(f"{_first_difference(answer, got)}: {bytes_}")
+        got = got[len(answer) :]
+    if got:
+        raise Violation(f"{len(got)} bytes came that no request asked for")
+
+
+def _shown(data: bytes) -> str:
+    return (data[:SHOWN_BYTES].hex() or "nothing") + "..." * (len(data) > SHOWN_BYTES)
 
 
 def _word(plane: int, chunk: int) -> int:
@@ -90,9 +111,9 @@ def _dot(w: bytes, x: bytes) -> int:
 def _first_difference(answer: bytes, got: bytes) -> str:
     if len(got) < len(answer):
         return "the answer is cut short or missing"
-    start = 0
-    for name, size in _FIELDS:
-        end = start + (size or len(answer) - v1.ANSWER_SIZE + 1)
+    start, fields = 0, _FIELDS[answer[0]]
+    for name, size in fields.items():
+        end = start + (size or len(answer) - sum(fields.values()))
         if got[start:end] != answer[start:end]:
             return f"wrong {name}"
         start = end

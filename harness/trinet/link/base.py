@@ -78,6 +78,9 @@ class Link(ABC):
 class LocalLink(Link):
     """A node that runs only while it is asked to. It knows when it has gone quiet, so it needs no timeout."""
 
+    network: Link | None = None
+    """The same node's Ethernet port, if it has one."""
+
     @abstractmethod
     def advance(self) -> bytes:
         """Run for a moment, and give what the node sent."""

@@ -36,6 +36,16 @@ class DatagramLink(Link):
     @abstractmethod
     def _receive(self, timeout: float) -> bytes | None: ...
 
+    def send_datagram(self, datagram: bytes) -> None:
+        """For tests of a node, which send what no host would and must see every answer."""
+        self._send(datagram)
+
+    def receive_datagram(self, deadline: float) -> bytes | None:
+        while (left := deadline - self.now()) > 0:
+            if datagram := self._receive(left):
+                return datagram
+        return None
+
     def limits(self, window: int, rtscts: bool) -> Limits:
         """The window counts datagrams. The node's INFO says how many bytes of them it holds."""
         window = min(window, MOST_UNANSWERED)

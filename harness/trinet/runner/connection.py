@@ -13,22 +13,19 @@ from trinet.engine.fleet import Fleet
 from trinet.engine.node import NodeEngine
 from trinet.engine.resident import ResidentEngine
 from trinet.engine.workload import NodeBackedEngine
-from trinet.link.base import DEFAULT_WINDOW, Link, LocalLink
-from trinet.link.in_process import VirtualLink
+from trinet.link.base import DEFAULT_WINDOW, Link
 from trinet.link.serial_port import SerialLink, keeps_a_key_private
 from trinet.link.udp import UdpLink
 from trinet.link.usb_bridge import DEFAULT_BAUD
+from trinet.runner.built_in import built_in_link, is_built_in
 from trinet.session.channel import DEFAULT_TIMEOUT
 from trinet.session.keys import check_key, read_keys
 from trinet.session.session import Policy, Session
-from trinet.virtual.node import VirtualNode
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE
-from trinet.wire.node import KINDS
 
 MAX_PORTS = 64
 MAX_SECONDS = 86_400
 CPU = "cpu"
-BUILT_IN = ("virtual", "verilator", "icarus")
 PROTOCOLS: dict[str, type[NodeEngine]] = {"mac32": Mac32Engine, "dot6": Dot6Engine, "resident": ResidentEngine}
 
 
@@ -115,10 +112,15 @@ def _open_session(
     policy = Policy(
         connection.window, connection.rtscts, connection.timeout, connection.retries, setkey, version_2, dot6
     )
-    if port in BUILT_IN:
-        kind = "resident" if version_2 else "small"
-        link: Link = stack.enter_context(closing(built_in_link(name, built_in_id, kind)))
-        return Session(link, {built_in_id: secrets.token_bytes(KEY_SIZE)} | (keys or {}), replace(policy, setkey=True))
+    if is_built_in(port):
+        local = stack.enter_context(closing(built_in_link(name, built_in_id, "resident" if version_2 else "small")))
+        keys = {built_in_id: secrets.token_bytes(KEY_SIZE)} | (keys or {})
+        session = Session(local, keys, replace(policy, setkey=True))
+        if not (local.network and version_2):
+            return session
+        # As on a board, the key goes over the UART and the work over the network.
+        session.open()
+        return Session(local.network, keys, replace(policy, setkey=False))
     if port == CPU:
         raise InputError("the port cpu has no node, so only generate and score take it, and as their only port")
     if keys is None:
@@ -132,16 +134,6 @@ def _open_session(
     baud, timeout = connection.baud or DEFAULT_BAUD, connection.timeout or DEFAULT_TIMEOUT
     link = UdpLink(name) if datagrams else SerialLink(name, baud, rtscts=connection.rtscts, timeout=timeout)
     return Session(stack.enter_context(closing(link)), keys, policy)
-
-
-def built_in_link(name: str, node_id: int, kind: str) -> LocalLink:
-    """A node with no key."""
-    spec = replace(KINDS[kind], node_id=node_id)
-    if name == "virtual":
-        return VirtualLink(VirtualNode(spec))
-    from trinet_sim.port import simulated_node
-
-    return simulated_node(name, spec)
 
 
 def _keys(source: str | os.PathLike[str] | Mapping[int, bytes]) -> dict[int, bytes]:

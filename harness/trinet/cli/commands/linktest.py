@@ -15,7 +15,7 @@ from trinet.diagnose.linktest import LineTest, Measurement
 from trinet.link.base import MAX_WINDOW_RTSCTS
 from trinet.link.serial_port import SerialLink
 from trinet.link.usb_bridge import DEFAULT_BAUD, baud_warning
-from trinet.runner.connection import BUILT_IN, built_in_link
+from trinet.runner.built_in import built_in_link, is_built_in
 from trinet.session.breaks import Break
 from trinet.session.keys import read_keys
 from trinet.wire.common import DEFAULT_NODE_ID
@@ -44,12 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     port, keys, rows = named_port(args), read_keys(args.keys) if args.keys else {}, []
-    has_baud = port not in BUILT_IN and not port.startswith("socket://")
+    has_baud = not is_built_in(port) and not port.startswith("socket://")
     timeout = args.timeout or TIMEOUT
     for baud in args.baud or (BAUDS if has_baud else [DEFAULT_BAUD]):
         if warning := baud_warning(baud):
             warn(warning)
-        link = built_in_link(port, DEFAULT_NODE_ID, "small") if port in BUILT_IN else None
+        link = built_in_link(port, DEFAULT_NODE_ID, "small") if is_built_in(port) else None
         with closing(link or SerialLink(port, baud, rtscts=args.rtscts)) as opened:
             try:
                 line = LineTest(opened, keys, timeout)

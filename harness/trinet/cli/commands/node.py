@@ -12,7 +12,7 @@ from trinet.core.task import node_name
 from trinet.link.base import LocalLink
 from trinet.link.in_process import VirtualLink
 from trinet.link.serve import serve_pty, serve_tcp, serve_udp
-from trinet.runner.connection import BUILT_IN
+from trinet.runner.built_in import ENGINES
 from trinet.session.keys import read_keys
 from trinet.session.session import Policy, Session
 from trinet.virtual.faults import FAULTS, Fault, FaultyNode
@@ -26,11 +26,12 @@ from trinet_sim.port import simulated_node
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--engine", type=str.lower, choices=BUILT_IN, help="(default: virtual, or icarus with --rtl)")
+    add("--engine", type=str.lower, choices=ENGINES, help="(default: virtual, or icarus with --rtl)")
     add("--node-id", type=node_id, metavar="ID", help=f"(default: {node_name(DEFAULT_NODE_ID)})")
     add("--listen", type=_listen, default="pty", metavar="pty|tcp:PORT|udp:PORT", help="on loopback; 0 picks a port")
     add("--keys", metavar="FILE", help="start with this file's key for the node's id (default: no key)")
-    add("--small", action="store_true", help="speak only version 1, as boards in the field do")
+    add("--node", type=str.lower, choices=KINDS, help="(default: resident, or ethernet for UDP)")
+    add("--small", dest="node", action="store_const", const="small", help="the same as --node small")
     add("--fault", metavar="NAME[@N]", help=f"misbehave always, or only at request N: {', '.join(FAULTS)}")
     add("--pace", type=whole_number(300, MAX_BAUD), metavar="BAUD", help="take as long as a USB bridge at this rate")
     add_rtl_options(parser)
@@ -42,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
     _refuse_conflicts(args, engine, kind)
     keys = read_keys(args.keys) if args.keys else None
     identity = DEFAULT_NODE_ID if args.node_id is None else args.node_id
-    spec = replace(KINDS["ethernet" if kind == "udp" else "small" if args.small else "resident"], node_id=identity)
+    spec = replace(KINDS[args.node or ("ethernet" if kind == "udp" else "resident")], node_id=identity)
 
     def announce(value: str) -> None:
         print(value, flush=True)
@@ -79,9 +80,9 @@ def _refuse_conflicts(args: argparse.Namespace, engine: str, kind: str) -> None:
         raise InputError("--fault and --pace are for --engine virtual")
     if engine == "virtual" and (args.rtl or args.waves):
         raise InputError("--rtl and --waves need --engine icarus or verilator")
-    if args.rtl and (args.node_id is not None or args.small):
+    if args.rtl and (args.node_id is not None or args.node):
         raise InputError("with --rtl, the Verilog decides the node's id and its protocol")
-    if kind == "udp" and (engine == "icarus" or args.rtl or args.small or args.pace):
-        raise InputError("UDP is served by our full node, on --engine virtual or verilator, at its own pace")
+    if kind == "udp" and (engine == "icarus" or args.rtl or args.node not in (None, "ethernet") or args.pace):
+        raise InputError("UDP is served by the ethernet node, on --engine virtual or verilator, at its own pace")
     if kind == "udp" and not args.keys:
         raise InputError("a key cannot be set over UDP, so --listen udp needs --keys")

@@ -74,6 +74,12 @@ def other_opcodes(node: Examiner) -> None:
         node.ask(op, node.noise(16))
 
 
+def reserved_opcodes(node: Examiner) -> None:
+    """A node that does not answer INFO as version 2 treats all of 10..3F as it does any other opcode."""
+    for op in Op.INFO, Op.LOAD, Op.MULTIPLY, v2.OPCODES[-1]:
+        node.ask(op, node.noise(16))
+
+
 def nonce_and_trig(node: Examiner) -> None:
     """The nonce is echoed and never checked, and TRIG's value is ignored."""
     payload = node.noise(16)
@@ -140,7 +146,6 @@ def streaming(node: Examiner) -> None:
     node.expect(b"".join(exchange.request + b"\0" for exchange in exchanges), *exchanges)
 
 
-UNKEYED: list[Clause] = [unkeyed_status, setkey]
 KEYED: list[Clause] = [
     *(write_once_key, extremes, every_trit, unused_code, other_opcodes, nonce_and_trig),
     *(planes, mask, addresses, hunting, frame_length, resynchronising, streaming),

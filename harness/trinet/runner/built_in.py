@@ -1,0 +1,31 @@
+"""The nodes that need no board. A port names one as ENGINE, or as ENGINE:KIND."""
+
+from dataclasses import replace
+
+from trinet.core.errors import InputError
+from trinet.link.base import LocalLink
+from trinet.link.in_process import VirtualLink, VirtualNetwork
+from trinet.virtual.node import VirtualNode
+from trinet.wire.node import KINDS
+
+ENGINES = ("virtual", "verilator", "icarus")
+
+
+def is_built_in(port: object) -> bool:
+    return isinstance(port, str) and port.partition(":")[0] in ENGINES
+
+
+def built_in_link(port: str, node_id: int, usual_kind: str) -> LocalLink:
+    """The UART of a node with no key."""
+    engine, named, kind = port.partition(":")
+    if named and kind not in KINDS:
+        raise InputError(f"{port} names no kind of node; after {engine}: comes one of {', '.join(KINDS)}")
+    spec = replace(KINDS[kind or usual_kind], node_id=node_id)
+    if engine == "virtual":
+        link = VirtualLink(node := VirtualNode(spec))
+        link.network = VirtualNetwork(node.datagram) if spec.ethernet else None
+        return link
+    from trinet_sim.ethernet import EthernetNode
+    from trinet_sim.port import simulated_node
+
+    return EthernetNode(spec).uart if spec.ethernet and engine == "verilator" else simulated_node(engine, spec)
