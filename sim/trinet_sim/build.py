@@ -2,38 +2,43 @@
 
 import hashlib
 import os
+import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 
 from platformdirs import user_cache_path
 
 import trinet.core.trits
 import trinet.wire
 import trinet_rtl
-from trinet.core.errors import InputError
+from trinet.core.errors import CheckError, InputError
 from trinet.wire.node import NodeSpec
+from trinet_rtl.toolchains.tools import run_program
 
 HERE = Path(__file__).parent
 PROGRAMS = {"verilator": ("verilator", "make", "g++"), "icarus": ("iverilog", "vvp")}
-TOP = "simulated"
+TOP, DRIVER = "trinet_simulated_top", "trinet_simulation_driver"
+BUILD_SECONDS = 3600
+MOST_CACHED = 64
+_ERROR = re.compile(r"\berror\b|\bsorry\b|not found|\*\*\*", re.IGNORECASE)
+_SCOPE = re.compile(r'^(S_\w+) \.scope .*" (\d+) \d+(?:, (\d+) \d+ \d+, \w+)?;$', re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class VerilogDesign:
-    """A module `simulated` with the ports that the drivers expect."""
+    """`verilog` gives the module `TOP`, with the ports that the drivers expect."""
 
     verilog: Callable[[], str]
-    fingerprint: str | None
-    """Changes whenever the Verilog would. None for a design that is never taken from the cache."""
-    files: Sequence[Path] = ()
+    fingerprint: str
+    """Changes whenever the Verilog would."""
+    arguments: Sequence[str] = ()
+    """The tool's other files, with their options."""
     network: bool = False
 
 
@@ -45,7 +50,7 @@ def own_design(spec: NodeSpec) -> VerilogDesign:
         # Amaranth is slow to import, and a cached simulator does not need it.
         from trinet_sim.top import simulated_verilog
 
-        return simulated_verilog(spec, TOP)
+        return "`timescale 1ns / 1ps\n" + simulated_verilog(spec, TOP)
 
     folders = Path(trinet_rtl.__file__).parent, Path(trinet.wire.__file__).parent
     files = sorted([Path(trinet.core.trits.__file__), *(path for folder in folders for path in folder.rglob("*.py"))])
@@ -53,21 +58,27 @@ def own_design(spec: NodeSpec) -> VerilogDesign:
     return VerilogDesign(verilog, f"{spec} {sources} {version('amaranth')}", network=bool(spec.ethernet))
 
 
-def build(engine: str, design: VerilogDesign, folder: Path, trace: bool = False) -> Path:
-    """The built simulator: in the cache if it can be, or else in `folder`."""
+def require_programs(engine: str) -> None:
     for program in PROGRAMS[engine]:
         if not shutil.which(program):
             package = "iverilog" if engine == "icarus" else program
             raise InputError(f"{program} is not installed; on Debian or Ubuntu, run: sudo apt-get install {package}")
-    if design.fingerprint is None:
-        return _compile(engine, design, folder, trace)
-    tool = subprocess.run([PROGRAMS[engine][0], "-V" if engine == "icarus" else "--version"], capture_output=True)
+
+
+def build(engine: str, design: VerilogDesign, folder: Path, trace: bool = False) -> Path:
+    """The built simulator: in the cache if it can be, or else in `folder`."""
+    require_programs(engine)
+    if design.network and engine == "icarus":
+        raise InputError("the ethernet node is simulated by verilator, and not by icarus")
+    tool = compile_with([PROGRAMS[engine][0], "-V" if engine == "icarus" else "--version"], folder)
     sources = [(HERE / name).read_bytes() for name in ("driver.cpp", "driver.v", "build.py", "top.py")]
-    name = f"{engine}-{_hash([tool.stdout, f'{design.fingerprint} {trace}'.encode(), *sources])}"
+    name = f"{engine}-{_hash([tool.encode(), f'{design.fingerprint} {trace}'.encode(), *sources])}"
     cache = Path(os.environ.get("TRINET_CACHE") or user_cache_path("trinet")) / "simulators"
     # A file's name ends in the hash of its contents, so a damaged one is never run.
     for cached in cache.glob(f"{name}-*"):
         if os.access(cached, os.R_OK | os.X_OK) and cached.name == f"{name}-{_hash([cached.read_bytes()])}":
+            with suppress(OSError):
+                cached.touch()
             return cached
     print(f"trinet: building the {engine} simulator, which later runs reuse", file=sys.stderr)
     built = _compile(engine, design, folder, trace)
@@ -75,6 +86,9 @@ def build(engine: str, design: VerilogDesign, folder: Path, trace: bool = False)
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as staging:
             Path(shutil.copy(built, staging)).replace(cache / f"{name}-{_hash([built.read_bytes()])}")
+        with suppress(FileNotFoundError):  # Another process is tidying too.
+            for old in sorted(filter(Path.is_file, cache.iterdir()), key=os.path.getmtime)[:-MOST_CACHED]:
+                old.unlink()
     except OSError as error:
         print(f"trinet: cannot keep the simulator in {cache}: {error.strerror}", file=sys.stderr)
     return built
@@ -82,12 +96,11 @@ def build(engine: str, design: VerilogDesign, folder: Path, trace: bool = False)
 
 def _compile(engine: str, design: VerilogDesign, folder: Path, trace: bool) -> Path:
     (folder / "simulated.v").write_text(design.verilog(), encoding="utf-8")
-    files = [str(path.resolve()) for path in design.files]
-    includes = [f"-I{Path(path).parent}" for path in files]
     if engine == "icarus":
         # As SystemVerilog, Amaranth's combinational blocks would never run at time zero.
-        standard = "-g2012" if any(path.endswith(".sv") for path in files) else "-g2005"
-        command = ["iverilog", standard, "-s", "driver", "-o", "simulator", str(HERE / "driver.v")]
+        command = ["iverilog", "-s", DRIVER, "-o", "simulator", *(design.arguments or ["-g2005"])]
+        compile_with([*command, "simulated.v", str(HERE / "driver.v")], folder)
+        _start_verilog_files_as_verilog(folder / "simulator")
     else:
         shutil.copy(HERE / "driver.cpp", folder)
         command = ["verilator", "--cc", "--exe", "--build", "-j", "2", "--Mdir", ".", "-o", "simulator", "driver.cpp"]
@@ -96,23 +109,41 @@ def _compile(engine: str, design: VerilogDesign, folder: Path, trace: bool) -> P
         # Without --no-MMD, make would read the names of the user's files, and trip over any space in them.
         # Verilator's makefile refuses a folder with a space too, though every path that it uses here is relative.
         command += ["--no-MMD", "-MAKEFLAGS", "CURDIR=.", "-CFLAGS", f"-DNETWORK={int(design.network)}"]
-    command += [*includes, "simulated.v", *files]
-    _run_compiler(command, folder)
+        compile_with([*command, "--prefix", "Vsimulated", *design.arguments, "simulated.v"], folder)
     return folder / "simulator"
 
 
-def _run_compiler(command: Sequence[str], folder: Path) -> None:
-    with subprocess.Popen(command, cwd=folder, stdout=DEVNULL, stderr=PIPE, start_new_session=True) as compiler:
-        try:
-            messages = compiler.communicate()[1].decode(errors="replace")
-        except KeyboardInterrupt:
-            # All of its session, or make and the C++ compiler would outlive us.
-            os.killpg(compiler.pid, signal.SIGKILL)
-            raise
-    if compiler.returncode:
-        lines = messages.splitlines() or ["no message"]
-        cause = next((line for line in lines if "error" in line.lower() or "***" in line), lines[0])
+def compile_with(command: Sequence[str], folder: Path) -> str:
+    """What the tool printed. If it fails, its first error is raised."""
+    try:
+        status, printed = run_program(command, folder, BUILD_SECONDS)
+    except CheckError as error:
+        raise InputError(str(error)) from None
+    if status:
+        lines = printed.splitlines() or ["no message"]
+        cause = next((line for line in lines if _ERROR.search(line) and "warning" not in line.lower()), lines[0])
         raise InputError(f"{command[0]} could not build the node: {cause.strip()}")
+    return printed
+
+
+def is_system_verilog(file: str | Path) -> bool:
+    return Path(file).suffix.lower() in (".sv", ".svh")
+
+
+def _start_verilog_files_as_verilog(program: Path) -> None:
+    """Icarus has one language for all files. SystemVerilog sets initial values before any block waits for a change, so
+    an `always @*` may never run. This unmarks those of the Verilog files, which then come as events at time zero.
+    """
+    text = program.read_text(encoding="latin-1")
+    files = re.findall(r'^ +"(.*)";$', text.rpartition(":file_names")[2], re.MULTILINE)
+    file_of = {scope: files[int(defined or used)] for scope, used, defined in _SCOPE.findall(text)}
+    lines, scope = text.split("\n"), ""
+    for number, line in enumerate(lines):
+        if line.startswith("    .scope "):
+            scope = line.split()[1].rstrip(";")
+        elif line.endswith(", $init;") and Path(file_of.get(scope, "")).suffix.lower() == ".v":
+            lines[number] = line.replace(", $init;", ";")
+    program.write_text("\n".join(lines), encoding="latin-1")
 
 
 def _hash(parts: Iterable[bytes]) -> str:

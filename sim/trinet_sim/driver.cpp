@@ -32,6 +32,7 @@ int main(int argc, char** argv) {
     };
     std::ios::sync_with_stdio(false);
     node.rx = 1;
+    node.eval();  // So that the first reset has an edge.
     uint32_t node_id, reset, period, clocks, room, count;
     uint32_t sending = 0, receiving = 0;  // shift registers, each with a marker bit
     int32_t send_wait = 0, receive_wait = 0;  // in sixteenths of a clock

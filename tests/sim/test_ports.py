@@ -52,14 +52,15 @@ def test_the_rtl_agrees_with_the_virtual_node_on_random_traffic():
         ("verilator", "mac32", "down"),
         ("verilator", "dot6", "down"),
         ("verilator", "resident", "down"),
-        ("icarus", "mac32", "wk"),
+        ("verilator:ethernet", "resident", "down"),
+        ("icarus:mac32", "mac32", "wk"),
     ],
 )
 def test_a_run_passes_and_says_that_no_board_took_part(tiny, port, protocol, kind):
-    plan = Plan([kind], act="int8" if port == "verilator" else "ternary", vectors=1)
+    plan = Plan([kind], act="int8" if "verilator" in port else "ternary", vectors=1)
     report = run(plan, Connection(port, protocol=protocol), tiny)
     assert report.verdict == "pass"
-    assert report.answerer == f"RTL simulated in {port.capitalize()} (no board took part)"
+    assert report.answerer == f"RTL simulated in {port.partition(':')[0].capitalize()} (no board took part)"
 
 
 def test_a_reset_loses_the_key_and_keeps_the_weights(tiny):
