@@ -26,8 +26,9 @@ lint: .venv/.dev
 
 slow: .venv/.slow .venv/.conda .venv/llama.cpp .venv/libc simulators
 	scripts/need ser2net ip:iproute2 ping:iputils-ping chromium chromedriver:chromium-driver go:golang-go openssl
+	scripts/need icebox_vlog:fpga-icestorm tclsh:tcl
 	test -d /usr/share/gocode/src/golang.org/x/mod || scripts/need golang-golang-x-mod-dev
-	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) tests/slow
+	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) --dist worksteal tests/slow
 
 mutants: .venv/.dev simulators
 	for group in host auditor certificate blocks nodes; do $(BIN)/python tests/mutation/run.py $$group || exit; done
@@ -35,6 +36,7 @@ mutants: .venv/.dev simulators
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/link_times.py
+	$(BIN)/python benchmarks/boards.py
 	$(BIN)/python benchmarks/fleet.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/audit.py
@@ -47,8 +49,7 @@ bitstream: .venv/.synth
 	$(BIN)/trinet bitstream $(ARGS)
 
 flash: .venv/.base
-	$(if $(CABLE),,$(error name the JTAG adapter, as in: make flash CABLE=digilent_hs2))
-	$(BIN)/trinet flash "$(BIT)" --cable "$(CABLE)" $(ARGS)
+	$(BIN)/trinet flash "$(BIT)" $(if $(CABLE),--cable "$(CABLE)") $(ARGS)
 
 reports: .venv/.synth
 	$(BIN)/python -m trinet_rtl.toolchains.reports bitstreams $(ARGS)

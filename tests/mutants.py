@@ -21,3 +21,10 @@ def mutated_environment(folder, file=None, old="", new=""):
 def output_of(code, folder, *mutation):
     environment = mutated_environment(folder, *mutation)
     return subprocess.run([sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, check=True).stdout
+
+
+def exported(folder, options, *mutation):
+    """The `--rtl` and `--top` of what `trinet export` writes from the changed copy."""
+    command = [sys.executable, "-m", "trinet", "export", *map(str, options), "--out", folder / "my node"]
+    subprocess.run(command, env=mutated_environment(folder, *mutation), capture_output=True, check=True)
+    return ["--rtl", *sorted(folder.glob("my node/*.v")), "--top", "trinet_node"]

@@ -76,10 +76,10 @@ def cocotb_tests(bench):
     return re.findall(r"^@(?:cocotb\.)?test.*\nasync def (\w+)", source, re.MULTILINE)
 
 
-def simulate(design, bench, prefix, folder):
+def simulate(design, bench, prefix, folder, write=to_verilog):
     """The runner reports success even if no test ran, so the results are counted here."""
     directions = [f"{name}:{'in' if member.flow == In else 'out'}" for name, member, _ in ports(design)]
-    verilog = to_verilog(design, "top")
+    verilog = write(design, "top")
     (folder / "top.v").write_text(verilog)
     runner = get_runner("icarus")
     runner.build(

@@ -5,19 +5,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from mutants import output_of
+from mutants import exported
 from support import served, trinet
 
-EXPORT = """
-from trinet.wire.node import KINDS
-from trinet_rtl.top.node import NodeTop
-from trinet_rtl.lib.verilog import to_verilog
-print(to_verilog(NodeTop(KINDS["small"]), "inner"))
-"""
+SMALL = ["--node", "small", "--clock", 10, "--baud", 5_000_000, "--node-id", "BEEF"]
 WRAPPER = """
 module mine (input clock, input reset_n, input uart_rx, output uart_tx);
-  inner node (.clk(clock), .rst(~reset_n), .rx(uart_rx), .tx(uart_tx), .cts_n(1'b0),
-              .period(20'd32), .node_id(32'hBEEF));
+  trinet_node node (.clk(clock), .rst(~reset_n), .rx(uart_rx), .tx(uart_tx));
 endmodule
 """
 CONTRACT = ["--top", "mine", "--clocks-per-bit", 2, "--rtl-ports", "clock,~reset_n,uart_rx,uart_tx"]
@@ -45,15 +39,14 @@ MUTANTS = {
 
 
 def verilog(folder, *mutation):
-    (folder / "inner.v").write_bytes(output_of(EXPORT, folder, *mutation))
     (folder / "my top.v").write_text(WRAPPER)
-    return ["--rtl", folder / "my top.v", folder / "inner.v", *CONTRACT]
+    return ["--rtl", folder / "my top.v", *exported(folder, SMALL, *mutation)[1:-2], *CONTRACT]
 
 
-@pytest.mark.parametrize("port", ["virtual", "verilator"])
+@pytest.mark.parametrize("port", ["virtual:ethernet", "verilator:ethernet"])
 def test_our_nodes_conform(port):
     result = trinet("conform", "--port", port)
-    assert (result.returncode, result.stdout.splitlines()[-1][:22]) == (0, "PASS: 16 of 16 clauses")
+    assert (result.returncode, result.stdout.splitlines()[-1][:22]) == (0, "PASS: 56 of 56 clauses")
 
 
 @pytest.mark.parametrize("engine", ["icarus", "verilator"])
@@ -70,7 +63,9 @@ def test_our_verilog_conforms_when_it_is_served_as_a_strangers(tmp_path, engine,
 @pytest.mark.parametrize("name", MUTANTS)
 def test_a_mutant_fails_the_clause_that_it_breaks(tmp_path, name):
     mutation, clause = MUTANTS[name]
-    result = trinet("conform", *verilog(tmp_path, *mutation), "--json", "--junit", tmp_path / "junit.xml")
+    result = trinet(
+        "conform", *verilog(tmp_path, *mutation), "--only", clause, "--json", "--junit", tmp_path / "junit.xml"
+    )
     failed = [item["clause"] for item in json.loads(result.stdout)["clauses"] if item["result"] == "fail"]
     assert (result.returncode, clause in failed) == (1, True)
     suite = ElementTree.parse(tmp_path / "junit.xml").getroot()
@@ -86,6 +81,11 @@ def test_a_mutant_fails_the_clause_that_it_breaks(tmp_path, name):
             "nothing answers",
         ),
         ("module mine (input clock, reset_n, uart_rx, output uart_tx); initial #9 $finish; endmodule", "stopped"),
+        (
+            "module mine (input clock, reset_n, uart_rx, output reg uart_tx = 1); always @(negedge uart_rx) begin "
+            "uart_tx = 0; repeat (3) @(posedge clock); uart_tx = 1'bx; end endmodule",
+            "undefined",
+        ),
     ],
 )
 def test_verilog_that_is_no_node_gets_a_cause(tmp_path, source, cause):

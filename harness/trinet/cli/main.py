@@ -29,9 +29,11 @@ COMMANDS = {
     "node": "serve a virtual or simulated node on a pty or a socket",
     "keygen": "write a new key file",
     "ports": "list the serial ports that may be boards, without writing to any",
+    "info": "show what a node is, and the state of its Ethernet port",
     "linktest": "try baud rates and windows on a port",
-    "conform": "test a node against version 1 of the protocol",
-    "bitstream": "build a bitstream for the AX7203 with openXC7",
+    "conform": "test a node against the protocol, clause by clause",
+    "bitstream": "build a bitstream for a board",
+    "export": "write the node as Verilog, for a design of your own",
     "flash": "load a bitstream with openFPGALoader",
 }
 

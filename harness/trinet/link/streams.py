@@ -85,6 +85,9 @@ class _LinuxDevice(_Pyserial):
             fcntl.ioctl(port.fileno(), termios.TIOCEXCL)
             if baud != port.baudrate:
                 self._set_rate(baud)
+            # An FTDI bridge otherwise holds a short answer back for 16 ms. Other ports have no such setting.
+            with suppress(ValueError):
+                port.set_low_latency_mode(True)
         except BaseException:
             self.close()
             raise

@@ -90,7 +90,8 @@ class NodeSpec:
 
 def period_of(clocks_a_bit: float) -> int:
     """The nearest period that the UART can count."""
-    if not MIN_CLOCKS_A_BIT <= clocks_a_bit <= (most := (1 << PERIOD_BITS - FRACTION_BITS) - 1):
+    most = (1 << PERIOD_BITS - FRACTION_BITS) - 1
+    if not MIN_CLOCKS_A_BIT <= clocks_a_bit <= most:
         raise InputError(f"a UART bit must last {MIN_CLOCKS_A_BIT} to {most:,} clocks, not {clocks_a_bit:,.2f}")
     return round(clocks_a_bit * (1 << FRACTION_BITS))
 

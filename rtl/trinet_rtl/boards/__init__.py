@@ -1,1 +1,1 @@
-"""Each board's pins and limits."""
+"""One file a board: its pins, and the node that fits it."""

@@ -35,7 +35,9 @@ class Admission(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        header, put, differs = self.header, self.put, Signal()
+        header = self.header
+        put = self.put
+        differs = Signal()
         with m.If(put[Target.HEADER]):
             m.d.sync += [header.eq(Cat(header.as_value()[8:], self.byte)), differs.eq(0)]
         with m.If(put[Target.TAG] | put[Target.COMPARE]):
@@ -48,7 +50,8 @@ class Admission(wiring.Component):
         m.d.comb += self.admitted.eq(self.keyed & fresh & short_enough & ~differs)
 
         is_op = {op: registered(m, header.op == op) for op in (Op.LOAD, Op.VECTOR, Op.MULTIPLY, Op.DIGEST)}
-        inside, has_words = registered(m, header.address < self._weight_words), registered(m, header.words != 0)
+        inside = registered(m, header.address < self._weight_words)
+        has_words = registered(m, header.words != 0)
         has_results = (header.rows != 0) & (header.width != 0) & (header.width <= v2.MAX_WIDTH)
         fits = (header.words <= self._vector_words) & has_results
         m.d.sync += self.valid.eq(

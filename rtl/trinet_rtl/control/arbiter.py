@@ -19,7 +19,8 @@ class Arbiter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        core, from_network = self.core_requests, Signal()
+        core = self.core_requests
+        from_network = Signal()
         waiting = Mux(from_network, self.network_requests.waiting, self.requests.waiting)
         other_waiting = Mux(from_network, self.requests.waiting, self.network_requests.waiting)
         # A queue's `waiting` takes two clocks to follow a release.

@@ -75,7 +75,8 @@ class Core(wiring.Component):
             self.keyed.eq(keys.locked),
         ]
 
-        op, status = Signal(8), Signal(3)
+        op = Signal(8)
+        status = Signal(3)
         with m.If(put[Target.OP]):
             m.d.sync += [op.eq(byte), status.eq(Mux(keys.locked, Status.OK, Status.NO_KEY))]
         with m.If(put[Target.STATUS]):

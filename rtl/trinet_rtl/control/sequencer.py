@@ -40,8 +40,10 @@ class Sequencer(wiring.Component):
             shape=INSTRUCTION, depth=len(self._instructions), init=self._instructions, attrs={"rom_style": "logic"}
         )
         reader = rom.read_port()
-        counter, step = Signal(range(len(self._instructions))), reader.data
-        left, more = Signal(LENGTH), Signal()
+        counter = Signal(range(len(self._instructions)))
+        step = reader.data
+        left = Signal(LENGTH)
+        more = Signal()
         holds = self.conditions.bit_select(step.count[:4], 1)
         m.d.comb += [reader.addr.eq(counter), self.hash.payload.eq(self.byte), self.send.payload.eq(self.byte)]
         m.d.sync += self.put.eq(0)
@@ -49,7 +51,9 @@ class Sequencer(wiring.Component):
             with m.If(sink.ready):
                 m.d.sync += sink.valid.eq(0)
 
-        picking, offered, available = Signal(), Signal(8), Signal(init=1)
+        picking = Signal()
+        offered = Signal(8)
+        available = Signal(init=1)
         streams = {Source.DOT: self.dot, Source.STORE: self.store, Source.TAG: self.tag, Source.RESULTS: self.results}
         with m.Switch(step.source):
             for source, port in streams.items():

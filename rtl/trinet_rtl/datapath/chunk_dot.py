@@ -23,8 +23,10 @@ class ChunkDot(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        weights, mask = Signal(8 * v1.CHUNK_BYTES, reset_less=True), Signal(v1.PLANES)
-        term, sum_ = Signal(signed(4)), Signal(signed(7))
+        weights = Signal(8 * v1.CHUNK_BYTES, reset_less=True)
+        mask = Signal(v1.PLANES)
+        term = Signal(signed(4))
+        sum_ = Signal(signed(7))
         with m.If(self.put_weights | self.put_operand):
             m.d.sync += weights.eq(Cat(weights[8:], Mux(self.put_weights, self.byte, weights[:8])))
         m.d.sync += term.eq(Mux(self.put_operand & mask[0], total(products(weights[:8], self.byte)), 0))

@@ -49,7 +49,9 @@ class RowEngine(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.weights, m.submodules.vector = weights, vector = self._weights, self._vector
-        word_whole, reading, row_done = self._assemble_words(m), Signal(), Signal()
+        word_whole = self._assemble_words(m)
+        reading = Signal()
+        row_done = Signal()
         address = Signal(ADDRESS_BITS, reset_less=True)
         with m.If(self.start):
             m.d.sync += address.eq(self.address)
@@ -70,9 +72,11 @@ class RowEngine(wiring.Component):
 
     def _assemble_words(self, m: Module) -> Signal:
         """Collect bytes as the data of both memories' write ports. The signal says that a word is whole."""
-        packed, planes = Signal(WORD_BITS, reset_less=True), Signal(len(self._vector.write_data), reset_less=True)
+        packed = Signal(WORD_BITS, reset_less=True)
+        planes = Signal(len(self._vector.write_data), reset_less=True)
         codes, put_codes = unpack_fives(m, self.byte), delayed(m, self.put, 1, reset=True)
-        count, whole = Signal(range(v2.VECTOR_WORD_BYTES)), Signal()
+        count = Signal(range(v2.VECTOR_WORD_BYTES))
+        whole = Signal()
         with m.If(self.put):
             m.d.sync += packed.eq(Cat(packed[8:], self.byte))
         m.d.sync += whole.eq(0)
@@ -87,9 +91,13 @@ class RowEngine(wiring.Component):
 
     def _walk_rows(self, m: Module, reading: Signal, row_done: Signal) -> tuple[Signal, Signal, Value]:
         """Read row after row, but start none whose result would have no room. A digest's rows are single words."""
-        column, last_column = Signal(range(self._columns)), Signal(range(self._columns))
-        unstarted, in_flight, row_ends = Signal(16), Signal(range(ROWS_IN_FLIGHT + 1)), Signal()
-        any_unstarted, starts = Signal(), Signal()
+        column = Signal(range(self._columns))
+        last_column = Signal(range(self._columns))
+        unstarted = Signal(16)
+        in_flight = Signal(range(ROWS_IN_FLIGHT + 1))
+        row_ends = Signal()
+        any_unstarted = Signal()
+        starts = Signal()
         m.d.comb += [
             row_ends.eq(reading & (column == last_column)),
             starts.eq((~reading | row_ends) & any_unstarted & (in_flight != ROWS_IN_FLIGHT)),
@@ -119,7 +127,8 @@ class RowEngine(wiring.Component):
         ]
         word_read = delayed(m, Cat(reading, row_ends), weight_memory.LATENCY, reset=True)
         term_valid, term_last = delayed(m, word_read, 1 + word_dot.LATENCY, reset=True)
-        row_sum, summed = Signal(signed(8 * v2.MAX_WIDTH)), Signal()
+        row_sum = Signal(signed(8 * v2.MAX_WIDTH))
+        summed = Signal()
         m.d.sync += [
             summed.eq(term_last & self.is_multiply),
             row_sum.eq(Mux(summed, 0, row_sum) + Mux(term_valid & self.is_multiply, dot.result, 0)),
@@ -130,7 +139,8 @@ class RowEngine(wiring.Component):
         ]
 
     def _emit(self, m: Module, finished: SyncFIFO, row_done: Signal, last_row: Value) -> None:
-        word, left = Signal(WORD_BITS, reset_less=True), Signal(range(v2.WORD_BYTES + 1))
+        word = Signal(WORD_BITS, reset_less=True)
+        left = Signal(range(v2.WORD_BYTES + 1))
         m.d.comb += [self.results.payload.eq(word), self.results_last.eq((left == 1) & last_row)]
         m.d.sync += row_done.eq(0)
         with m.If(~self.results.valid):

@@ -39,7 +39,8 @@ class Classifier(wiring.Component):
 
     def __init__(self, address: EthernetAddress) -> None:
         self._address = address
-        self._at, self._restart = Signal(12), Signal()
+        self._at = Signal(12)
+        self._restart = Signal()
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
@@ -93,7 +94,9 @@ class Classifier(wiring.Component):
 
     def _enqueue(self, m: Module, keep: Value, wanted: Value, kind: Value) -> None:
         """Write the kept bytes as they pass. If the frame proves good, put its kind and length ahead of them."""
-        queue, dropped, settle = self.queue, Signal(), Signal(3)
+        queue = self.queue
+        dropped = Signal()
+        settle = Signal(3)
         with m.FSM():
             with m.State("RESTART"):
                 m.d.comb += self._restart.eq(1)
@@ -130,7 +133,8 @@ class Classifier(wiring.Component):
 
     def _matches(self, m: Module, pattern: Mapping[int, int | str]) -> Signal:
         """High for as long as the frame has agreed with these bytes."""
-        agrees, differs = Signal(), Signal()
+        agrees = Signal()
+        differs = Signal()
         with m.Switch(self._at):
             for offset, byte in pattern.items():
                 with m.Case(offset):
@@ -146,7 +150,8 @@ class Classifier(wiring.Component):
 
     def _sums_up(self, m: Module, counted: Value, twice: Value | int) -> Value:
         """Whether the ones' complement sum of the counted bytes is all ones, as a right checksum makes it."""
-        byte, total = self.bytes.payload, Signal(17)
+        byte = self.bytes.payload
+        total = Signal(17)
         word = Mux(self._at[0], byte, byte << 8)[:16]
         term = registered(m, Mux(self.bytes.valid & counted, Mux(twice, word.rotate_left(1), word), 0))
         m.d.sync += total.eq(Mux(self._restart, 0, total[:16] + total[16] + term))

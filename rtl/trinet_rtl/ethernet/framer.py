@@ -45,7 +45,9 @@ class Framer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        reply, at, settle = Signal(DESCRIPTOR), Signal(11), Signal(range(SETTLE_CLOCKS + 1))
+        reply = Signal(DESCRIPTOR)
+        at = Signal(11)
+        settle = Signal(range(SETTLE_CLOCKS + 1))
         header_size = registered(m, Mux(reply.kind == PacketKind.ECHO, ECHO_PAYLOAD, HEADERS))
         size = registered(m, header_size + reply.length[:11])
         headers = [registered(m, header.word_select(at[:6], 8)) for header in self._headers(m, reply, size)]

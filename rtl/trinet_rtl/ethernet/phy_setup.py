@@ -58,15 +58,21 @@ class PhySetup(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        waited, ready = Signal(range(2 * self._reset_clocks + 1)), Signal()
+        waited = Signal(range(2 * self._reset_clocks + 1))
+        ready = Signal()
         m.d.sync += [self.reset_n.eq(waited >= self._reset_clocks), ready.eq(waited >= 2 * self._reset_clocks - 1)]
-        phase, bit, step = Signal(MDC_BITS), Signal(range(IDLE + 1)), Signal(range(len(SCRIPT)))
+        phase = Signal(MDC_BITS)
+        bit = Signal(range(IDLE + 1))
+        step = Signal(range(len(SCRIPT)))
         with m.If(~ready):
             m.d.sync += waited.eq(waited + 1)
         with m.Else():
             m.d.sync += phase.eq(phase + 1)
 
-        register, value, mask, reads = Signal(5), Signal(16), Signal(16), Signal()
+        register = Signal(5)
+        value = Signal(16)
+        mask = Signal(16)
+        reads = Signal()
         with m.Switch(step):
             for index, access in enumerate(SCRIPT):
                 with m.Case(index):
@@ -74,7 +80,10 @@ class PhySetup(wiring.Component):
                     m.d.sync += [mask.eq(access.mask or 0), reads.eq(access.mask is not None)]
 
         # The frame behind the preamble leaves from the top, as the line's bits come in at the bottom.
-        frame, heard, sampled, agrees = Signal(32), Signal(), Signal(), Signal()
+        frame = Signal(32)
+        heard = Signal()
+        sampled = Signal()
+        agrees = Signal()
         m.submodules.line = FFSynchronizer(self.mdio_in, heard)
         m.d.sync += [
             self.mdc.eq(phase[-1]),

@@ -20,7 +20,9 @@ class Replier(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         queue, reply = self.queue, self.replies.payload
-        offset, written, age = Signal(OFFSET), Signal(LENGTH), Signal(range(QUEUE_LATENCY + 1))
+        offset = Signal(OFFSET)
+        written = Signal(LENGTH)
+        age = Signal(range(QUEUE_LATENCY + 1))
         byte_ready = age == QUEUE_LATENCY
         m.d.sync += age.eq(age + ~byte_ready)
         m.d.comb += [queue.offset.eq(offset), self.requests.byte.eq(queue.byte), queue.length.eq(reply.length)]

@@ -28,10 +28,14 @@ class RgmiiReceiver(wiring.Component):
         m.submodules.crc = crc = CRC32_ETHERNET(data_width=8).create()
         # The PHY's clock is sampled like data, so it needs no clock buffer. A nibble is taken at the second sample that
         # sees it high: 10 to 20 ns after its edge, and clear of both changes of the data.
-        clk, ctl, nibble, earlier = Signal(), Signal(), Signal(4), Signal(2)
+        clk = Signal()
+        ctl = Signal()
+        nibble = Signal(4)
+        earlier = Signal(2)
         m.submodules.synchroniser = FFSynchronizer(Cat(self.phy_clk, self.ctl, self.data), Cat(clk, ctl, nibble))
         m.d.sync += [earlier.eq(Cat(clk, earlier[0])), self.bytes.valid.eq(0), self.end.eq(0)]
-        in_frame, upper = Signal(), Signal()
+        in_frame = Signal()
+        upper = Signal()
         with m.If(earlier == 0b01):
             with m.If(~ctl):
                 m.d.sync += [in_frame.eq(0), upper.eq(0), self.end.eq(in_frame)]
@@ -58,7 +62,9 @@ class RgmiiTransmitter(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC32_ETHERNET(data_width=8).create()
-        phase, byte, enable = Signal(3), Signal(8), Signal()
+        phase = Signal(3)
+        byte = Signal(8)
+        enable = Signal()
         count = Signal(range(MIN_FRAME))
         # The clock's edges come 10 and 30 ns into each nibble, so the PHY needs no delay of its own.
         m.d.sync += [

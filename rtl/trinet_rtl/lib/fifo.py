@@ -23,7 +23,8 @@ class ByteFifo(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.ram = ram = Ram(8, self._size)
-        head, tail = Signal.like(self.level), Signal.like(self.level)
+        head = Signal.like(self.level)
+        tail = Signal.like(self.level)
         written, taken = self.writing.valid & self.writing.ready, self.reading.valid & self.reading.ready
         fetched = Signal(READ_LATENCY + 1)
         m.d.sync += fetched.eq(Cat(head != tail, fetched))

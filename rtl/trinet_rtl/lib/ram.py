@@ -40,7 +40,8 @@ class Ram(wiring.Component):
         low_bits, rows = (self._block_depth - 1).bit_length(), []
         write = registered(m, Cat(self.write_address[:low_bits], self.write_data))
         for row in range(-(-self._depth // self._block_depth)):
-            writes_here, slices = registered(m, self.write & (self.write_address[low_bits:] == row)), []
+            writes_here = registered(m, self.write & (self.write_address[low_bits:] == row))
+            slices = []
             for bit in range(0, self._width, self._block_width):
                 data = write[low_bits:][bit : bit + self._block_width]
                 attrs = {"ram_style": "block", "no_rw_check": 1}

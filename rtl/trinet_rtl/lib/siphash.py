@@ -19,9 +19,14 @@ class SipHash(wiring.Component):
         m = Module()
         v = [Signal(64, name=f"v{index}", reset_less=True) for index in range(4)]
         word = Signal(64, reset_less=True)
-        length, place, step = Signal(8), Signal(3), Signal(3)
-        last_word, finalising = Signal(), Signal()
-        left, right, word_full = Signal(64), Signal(64), Signal()
+        length = Signal(8)
+        place = Signal(3)
+        step = Signal(3)
+        last_word = Signal()
+        finalising = Signal()
+        left = Signal(64)
+        right = Signal(64)
+        word_full = Signal()
         m.d.comb += [self.tag.payload.eq(word), left.eq(v[0] + v[1]), right.eq(v[2] + v[3]), word_full.eq(place == 7)]
 
         def shift_in(byte: Signal | Const) -> None:

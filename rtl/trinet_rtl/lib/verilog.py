@@ -20,12 +20,17 @@ def ports(design: wiring.Component) -> list[tuple[str, wiring.Member, Value]]:
 
 
 def to_verilog(design: wiring.Component, name: str) -> str:
-    """Free of source paths, and with a loop where Yosys spells out each word of an empty memory."""
+    """Free of source paths."""
     signals = [(name, port, None) for name, _, port in ports(design)]
     try:
         text: str = verilog.convert(design, name=name, ports=signals, emit_src=False, strip_internal_attrs=True)
     except verilog.YosysError as error:
         causes = [line for line in str(error).splitlines() if "error" in line.lower()] or [str(error)]
         raise InputError(f"Yosys could not write the node's Verilog: {causes[-1].strip()}") from error
+    return with_short_memories(text)
+
+
+def with_short_memories(text: str) -> str:
+    """With a loop where Yosys spells out each word of an empty memory."""
     loop = r"initial begin : \\zero_\1 integer word; for (word = 0; word <= \2; word = word + 1) \1 [word] = 0; end"
     return _ZEROED_MEMORY.sub(loop, text)

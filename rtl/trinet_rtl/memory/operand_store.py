@@ -21,7 +21,8 @@ class OperandStore(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.ram = ram = Ram(8, v1.STORE_WORDS * v1.CHUNK_BYTES)
-        word, place = Signal(range(v1.STORE_WORDS)), Signal(range(v1.CHUNK_BYTES))
+        word = Signal(range(v1.STORE_WORDS))
+        place = Signal(range(v1.CHUNK_BYTES))
         with m.If(self.put_plane):
             m.d.sync += word.eq(scaled(self.byte, v1.PLANE_WORDS))
         with m.Elif(self.put_chunk):

@@ -14,6 +14,7 @@ from trinet_rtl.lib.ram import READ_LATENCY, Ram
 WORD_BITS = 8 * v2.WORD_BYTES
 BANK_WORDS = 2048
 LEVELS = 4
+MOST_WORDS = BANK_WORDS * 4**LEVELS
 ADDRESS_BITS = 20
 """One more than the memory needs, so that a read that runs off the end never wraps."""
 LATENCY = 2 * LEVELS + READ_LATENCY + 2
@@ -29,8 +30,8 @@ class WeightMemory(wiring.Component):
     read_data: Out(WORD_BITS)  # likewise
 
     def __init__(self, words: int, blocks: bool = True) -> None:
-        if words > (most := BANK_WORDS * 4**LEVELS):
-            raise InputError(f"the weight memory holds at most {most:,} words")
+        if words > MOST_WORDS:
+            raise InputError(f"the weight memory holds at most {MOST_WORDS:,} words")
         self._words, self._blocks, self._bank_words = words, blocks, BANK_WORDS if blocks else words
         self._bank_bits = (self._bank_words - 1).bit_length()
         super().__init__()
@@ -62,7 +63,8 @@ class WeightMemory(wiring.Component):
         held = Signal(data.StructLayout({"write": 1, "address": split + 2, "data": WORD_BITS}), reset_less=True)
         with m.If(access.enable):
             m.d.sync += [held.write.eq(access.write), held.address.eq(access.address), held.data.eq(access.data)]
-        enable, branch = registered(m, access.enable), held.address[split:]
+        enable = registered(m, access.enable)
+        branch = held.address[split:]
         words = [
             self._subtree(
                 m,

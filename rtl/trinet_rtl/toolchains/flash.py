@@ -1,28 +1,49 @@
 """Loads a bitstream with openFPGALoader."""
 
-import hashlib
-import json
-import subprocess
+import gzip
+import re
+import tempfile
+import zlib
 from pathlib import Path
 
-from trinet.core.errors import InputError, LinkError
-from trinet_rtl.toolchains.tools import find
+from trinet.core.errors import CheckError, InputError, LinkError
+from trinet.core.text import quoted
+from trinet_rtl.toolchains.manifest import Loading
+from trinet_rtl.toolchains.tools import find, run_program
 
-BOARD = "alinx_ax7203"
+LOAD_SECONDS = 900
+# It exits with 0 after each of these: a Xilinx chip's DONE pin, an iCE40's CDONE pin, and a Gowin chip's checks.
+_FAILED = re.compile(r"^.*\b(?:done 0|Fail|FAIL)\b.*$", re.MULTILINE)
 
 
-def flash(bitstream: Path, cable: str, permanent: bool = False) -> None:
+def flash(bitstream: Path, loading: Loading, cable: str | None, permanent: bool = False) -> None:
     """Into the chip's RAM, which a power cycle clears, unless `permanent`."""
-    if not bitstream.is_file() or not bitstream.stat().st_size:
-        raise InputError(f"there is no bitstream {bitstream}; `trinet bitstream` builds one")
-    if (manifest := bitstream.with_suffix(".json")).is_file():
+    if loading.needs_cable and not cable:
+        raise InputError("name the JTAG adapter with --cable, such as digilent_hs2 or ft232")
+    if not (permanent or loading.loads_ram):
+        raise InputError("this board is loaded through its flash, which replaces what is there; pass --write-flash")
+    loader = find(["openFPGALoader"], "version 1.0.0 or later knows every board")
+    command = [loader, "-b", loading.name, *(["-c", cable] if cable else []), *["-f"] * permanent]
+    with tempfile.TemporaryDirectory() as folder:
         try:
-            recorded = json.loads(manifest.read_bytes())["sha256"]
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{manifest} is not a bitstream's manifest") from None
-        if recorded != hashlib.sha256(bitstream.read_bytes()).hexdigest():
-            raise InputError(f"{bitstream} is not the file that {manifest} describes; build it again")
-    loader = find(["openFPGALoader"], "version 1.0.0 or later knows this board")
-    command = [loader, "-b", BOARD, "-c", cable, *["-f"] * permanent, str(bitstream.resolve())]
-    if status := subprocess.run(command).returncode:
-        raise LinkError(f"openFPGALoader stopped with status {status}; check the cable, and that it is 1.0.0 or later")
+            status, printed = run_program([*command, str(_unpacked(bitstream, Path(folder)))], None, LOAD_SECONDS)
+        except CheckError as error:
+            raise LinkError(str(error)) from None
+    if status:
+        said = quoted(" ".join(printed.strip().splitlines()[-3:]), 200)
+        raise LinkError(f"openFPGALoader stopped with status {status}: {said}; check the cable, and its version")
+    if failed := _FAILED.search(printed):
+        raise LinkError(f"the chip did not start: openFPGALoader says {quoted(failed[0])}")
+    if loading.prints_done and not permanent and not re.search(r"\bdone 1\b", printed):
+        raise LinkError("openFPGALoader did not say that the chip started; version 1.0.0 or later does")
+
+
+def _unpacked(bitstream: Path, folder: Path) -> Path:
+    """Not every build of the loader has zlib."""
+    if bitstream.suffix != ".gz":
+        return bitstream.absolute()
+    try:
+        (folder / bitstream.stem).write_bytes(gzip.decompress(bitstream.read_bytes()))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{bitstream} is damaged: {error}") from None
+    return folder / bitstream.stem

@@ -1,92 +1,105 @@
-"""The node on the AX7203's pins."""
+"""The node on a board's pins, with its clocks, its reset and its LEDs."""
 
-from amaranth import Cat, ClockDomain, ClockSignal, Instance, Module, Signal, Value
-from amaranth.hdl import IOBufferInstance, IOPort
-from amaranth.lib import wiring
+from amaranth import ClockDomain, Const, Elaboratable, Module, Mux, Signal, Value
+from amaranth.build import Platform
+from amaranth.lib import io
 from amaranth.lib.cdc import FFSynchronizer
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import Out
 
-from trinet.wire.node import NodeSpec
-from trinet_rtl.boards.pins import CORE_CLOCK, MDIO, Pin, pins
+from trinet.core.errors import InputError
+from trinet.wire.node import SAMPLING_HZ, NodeSpec
+from trinet_rtl.boards.board import Board
+from trinet_rtl.ethernet import crossing
 from trinet_rtl.ethernet.port import PHY
 from trinet_rtl.top.node import NodeTop
 
-CLOCK_AND_RESET = ("clk200_p", "clk200_n", "reset_n")
-HEARTBEAT_BITS = 27
-"""The first LED blinks at 0.75 Hz. A flash of the others lasts for one or two turns of the low 22 bits, of 42 ms."""
-FLASH_BITS = 22
+CLOCK_NETS = {"sync": "core_clock", crossing.DOMAIN: "sampling_clock"}
+RESET_NETS = {"sync": "core_reset", crossing.DOMAIN: "sampling_reset"}
+CLOCK_TOLERANCE = 0.01
+FLASH_BITS_LESS = 5
+"""The first LED blinks about once a second, and a flash of the others lasts a 32nd or a 16th of that."""
 
 
-class NodeOnPins(wiring.Component):
-    """Everything behind the 100 MHz clock, with a port for each pin. The LEDs say: alive, keyed, traffic, error."""
+def clocks_of(spec: NodeSpec) -> dict[str, int]:
+    """The frequency of each clock domain."""
+    has_two = spec.ethernet and spec.clock_hz != SAMPLING_HZ
+    return {"sync": spec.clock_hz} | ({crossing.DOMAIN: SAMPLING_HZ} if has_two else {})
 
-    def __init__(self, spec: NodeSpec) -> None:
-        self._spec = spec
-        ports = {name: pin for name, pin in pins(spec).items() if name not in CLOCK_AND_RESET}
-        mdio = {f"phy_{name}": member for name, member in PHY.members.items() if MDIO in ports and "mdio" in name}
-        super().__init__(_one_way(ports) | mdio)
 
-    def elaborate(self, platform: object) -> Module:
+def divisor_for(crystal_hz: float, clock_hz: float) -> int:
+    """Clocks come from a counter, because openXC7's PLLs and MMCMs are reported to be unreliable."""
+    divisor = max(1, round(crystal_hz / clock_hz))
+    if abs(crystal_hz / divisor / clock_hz - 1) > CLOCK_TOLERANCE:
+        some = ", ".join(f"{crystal_hz / near / 1e6:.3g}" for near in range(max(1, divisor - 1), divisor + 2))
+        raise InputError(f"{clock_hz / 1e6:g} MHz is not the crystal over a whole number; the nearest are {some} MHz")
+    return divisor
+
+
+class ChipTop(Elaboratable):
+    """The LEDs say: alive, keyed, traffic, error."""
+
+    def __init__(self, board: Board, spec: NodeSpec) -> None:
+        self._board, self._spec = board, spec
+
+    def elaborate(self, platform: Platform) -> Module:
         m, spec = Module(), self._spec
+        self._add_clocks(m, platform)
         m.submodules.node = node = NodeTop(spec)
-        m.d.comb += [node.rx.eq(self.rx), self.tx.eq(node.tx)]
+        uart = self._request(platform, "uart", int(spec.flow_control))
+        m.d.comb += [node.rx.eq(_buffer(m, uart.rx).i), _buffer(m, uart.tx).o.eq(node.tx)]
         if spec.flow_control:
-            m.d.comb += [node.cts_n.eq(self.cts_n), self.rts_n.eq(node.rts_n)]
-        for name, member in PHY.members.items() if spec.ethernet else ():
-            inner = getattr(node.phy, name)
-            outer = self._bus(f"phy_{name}", len(inner))
-            m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+            m.d.comb += [node.cts_n.eq(_buffer(m, uart.cts).i), _buffer(m, uart.rts).o.eq(node.rts_n)]
+        if spec.ethernet:
+            self._add_phy(m, self._request(platform, "rgmii"), node)
 
-        ticks = Signal(HEARTBEAT_BITS)
-        m.d.sync += ticks.eq(ticks + 1)
+        ticks = Signal(spec.clock_hz.bit_length())
         turn = Signal()
-        m.d.sync += turn.eq(ticks[:FLASH_BITS].all())
-        lit = Cat(ticks[-1], node.keyed, _flash(m, node.traffic, turn), _flash(m, node.error, turn))
-        m.d.comb += self._bus("led_n", len(lit)).eq(~lit)
+        m.d.sync += [ticks.eq(ticks + 1), turn.eq(ticks[:-FLASH_BITS_LESS].all())]
+        for number, lit in enumerate(
+            [ticks[-1], node.keyed, _flash(m, node.traffic, turn), _flash(m, node.error, turn)]
+        ):
+            if ("led", number) in platform.resources:
+                m.d.comb += _buffer(m, self._request(platform, "led", number)).o.eq(lit)
         return m
 
-    def _bus(self, name: str, width: int) -> Value:
-        return getattr(self, name) if width == 1 else Cat(getattr(self, f"{name}{bit}") for bit in range(width))
+    def _request(self, platform: Platform, name: str, number: int = 0) -> io.PortLike:
+        if (name, number) not in platform.resources:
+            raise InputError(f"this node needs the resource {name} {number}, which {self._board.name} does not have")
+        return platform.request(name, number, dir="-")
+
+    def _add_clocks(self, m: Module, platform: Platform) -> None:
+        m.domains.crystal = crystal = ClockDomain(reset_less=True)
+        m.d.comb += crystal.clk.eq(_buffer(m, self._request(platform, platform.default_clk)).i)
+        pressed = _buffer(m, self._request(platform, self._board.reset)).i if self._board.reset else Const(0)
+        for name, hertz in clocks_of(self._spec).items():
+            # Kept by name, because the constraints and the steps after synthesis refer to them.
+            clock, reset = (Signal(name=nets[name], attrs={"keep": "TRUE"}) for nets in (CLOCK_NETS, RESET_NETS))
+            m.domains += (domain := ClockDomain(name))
+            m.d.comb += [domain.clk.eq(clock), domain.rst.eq(reset)]
+            if (divisor := divisor_for(platform.default_clk_frequency, hertz)) == 1:
+                m.d.comb += clock.eq(crystal.clk)
+            else:
+                # Any state leads back to the count, in case start-up releases its flip-flops on different clocks.
+                count = Signal(range(divisor), name=f"{name}_divider")
+                high = Signal(name=f"{name}_divided")
+                m.d.crystal += [count.eq(Mux(count >= divisor - 1, 0, count + 1)), high.eq(count < divisor // 2)]
+                m.d.comb += clock.eq(high)
+                platform.add_clock_constraint(clock, hertz)
+            # The synchroniser starts high, which also resets the node as the bitstream loads.
+            m.submodules[f"{name}_reset"] = FFSynchronizer(pressed, reset, o_domain=name, init=1, stages=4)
+
+    def _add_phy(self, m: Module, pins: io.PortLike, node: NodeTop) -> None:
+        for name, member in PHY.members.items():
+            if not name.startswith("mdio"):
+                inner, pad = getattr(node.phy, name), _buffer(m, getattr(pins, name))
+                m.d.comb += pad.o.eq(inner) if member.flow == Out else inner.eq(pad.i)
+        mdio = _buffer(m, pins.mdio)
+        m.d.comb += [mdio.o.eq(node.phy.mdio_out), mdio.oe.eq(node.phy.mdio_drive), node.phy.mdio_in.eq(mdio.i)]
 
 
-class ChipTop(wiring.Component):
-    """Adds the clock and reset. With `xilinx` off, the clock is a plain 100 MHz on `clk200_p`, for any chip."""
-
-    def __init__(self, spec: NodeSpec, xilinx: bool = True) -> None:
-        self._spec, self._xilinx = spec, xilinx
-        super().__init__(_one_way(pins(spec)))
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        m.domains.sync = core = ClockDomain()
-        m.domains.startup = startup = ClockDomain(reset_less=True)
-        m.d.comb += [core.clk.eq(self._halved(m) if self._xilinx else self.clk200_p), startup.clk.eq(core.clk)]
-        # The synchroniser starts high, which also resets the node as the bitstream loads.
-        m.submodules.reset = FFSynchronizer(~self.reset_n, core.rst, o_domain="startup", init=1, stages=3)
-        m.submodules.board = board = NodeOnPins(self._spec)
-        for name, member in board.signature.members.items():
-            if name in self.signature.members:
-                inner, outer = getattr(board, name), getattr(self, name)
-                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
-        if MDIO in pins(self._spec):
-            line = {"i": board.phy_mdio_in, "o": board.phy_mdio_out, "oe": board.phy_mdio_drive}
-            m.submodules.mdio = IOBufferInstance(IOPort(1, name=MDIO), **line)
-        return m
-
-    def _halved(self, m: Module) -> Signal:
-        """A flip-flop halves the clock, because openXC7's PLLs and MMCMs have been unreliable."""
-        m.domains.crystal = ClockDomain(reset_less=True)
-        # Kept by name, because the constraints refer to it.
-        pad, half, buffered = Signal(), Signal(), Signal(name=CORE_CLOCK, attrs={"keep": 1})
-        m.submodules.pad = Instance("IBUFDS", i_I=self.clk200_p, i_IB=self.clk200_n, o_O=pad)
-        m.submodules.crystal_buffer = Instance("BUFG", i_I=pad, o_O=ClockSignal("crystal"))
-        m.submodules.core_buffer = Instance("BUFG", i_I=half, o_O=buffered)
-        m.d.crystal += half.eq(~half)
-        return buffered
-
-
-def _one_way(pins: dict[str, Pin]) -> dict[str, wiring.Member]:
-    return {name: Out(1) if pin.is_output else In(1) for name, pin in pins.items() if name != MDIO}
+def _buffer(m: Module, port: io.PortLike) -> io.Buffer:
+    m.submodules += (buffer := io.Buffer(port.direction, port))
+    return buffer
 
 
 def _flash(m: Module, event: Value, turn: Value) -> Value:

@@ -31,7 +31,10 @@ class Parser(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         queue, byte, arrived = self.queue, self.bytes.payload, self.bytes.valid
-        after_first_magic, dropped, is_tagged, length = Signal(), Signal(), Signal(), Signal(16)
+        after_first_magic = Signal()
+        dropped = Signal()
+        is_tagged = Signal()
+        length = Signal(16)
         m.d.comb += [queue.byte.eq(byte), queue.length.eq(length), self.idle.eq(~self.in_frame & ~after_first_magic)]
         just_taken = delayed(m, arrived & self.in_frame, 1, reset=True)
         with m.If(arrived | self.in_frame):

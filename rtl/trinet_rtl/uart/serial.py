@@ -33,7 +33,9 @@ class Receiver(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        line, busy, bit = Signal(init=1), Signal(), Signal(range(10))
+        line = Signal(init=1)
+        busy = Signal()
+        bit = Signal(range(10))
         m.submodules.synchroniser = FFSynchronizer(self.rx, line, init=1)
         tick = _bit_timer(m, self.period, busy, self.period >> 1)
         m.d.sync += [self.bytes.valid.eq(0), self.framing_error.eq(0)]
@@ -60,7 +62,9 @@ class Transmitter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        held, busy, rest = Signal(), Signal(), Signal(9)
+        held = Signal()
+        busy = Signal()
+        rest = Signal(9)
         m.submodules.synchroniser = FFSynchronizer(self.cts_n, held)
         tick = _bit_timer(m, self.period, busy, self.period)
         free = ~busy | (tick & (rest == 0))

@@ -1,57 +1,57 @@
 """`trinet bitstream`."""
 
 import argparse
-from dataclasses import replace
-from ipaddress import IPv4Address
+import warnings
 from pathlib import Path
 
 from trinet.cli.display import warn
-from trinet.cli.options import node_id, whole_number
+from trinet.cli.node_options import add_node_options, spec_from
+from trinet.cli.options import whole_number
 from trinet.core.errors import InputError
 from trinet.core.text import printable
-from trinet.link.usb_bridge import baud_warning
-from trinet.wire.node import KINDS, EthernetAddress, NodeSpec, default_mac
-from trinet.wire.v2 import UDP_PORT
-
-DEFAULTS = NodeSpec()
-UARTS = ("usb", "header")
+from trinet.link.usb_bridge import TOLERANCE
+from trinet.wire.node import NodeSpec
+from trinet_rtl.boards.board import NAMES, Board, find_board
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--node", choices=KINDS, default=DEFAULTS.kind, help="small speaks only version 1 (default: %(default)s)")
-    add("--baud", type=whole_number(2400, 12_000_000), default=DEFAULTS.baud, help="(default: %(default)s)")
-    add("--node-id", type=node_id, default=DEFAULTS.node_id, metavar="ID", help="(default: node0)")
-    add("--uart", choices=UARTS, default="usb", help="header is J11, with RTS/CTS (default: %(default)s)")
-    add("--ip", type=IPv4Address, help="the ethernet node's address")
-    add("--mac", type=mac_address, help="(default: 02:00 and the node id)")
-    add(
-        "--udp-port",
-        type=whole_number(1, 0xFFFF),
-        default=UDP_PORT,
-        metavar="N",
-        help="(default: %(default)s)",
-    )
+    add("--board", default=NAMES[0], help=f"{', '.join(NAMES)}, or a board file (default: %(default)s)")
+    add("--toolchain", type=str.lower, help="openxc7 or vivado for an Artix-7 (default: the chip's open one)")
+    add("--seeds", type=whole_number(1, 1000), default=8, metavar="N", help="placements to try (default: %(default)s)")
     add("--out", type=Path, default=Path("build"), metavar="DIR", help="(default: %(default)s)")
-
-
-def mac_address(text: str) -> bytes:
-    return bytes.fromhex(text.replace(":", "").replace("-", ""))
+    add_node_options(parser, "The defaults depend on the board: see docs/boards.md.")
 
 
 def main(args: argparse.Namespace) -> int:
     # Amaranth is slow to import, and `--help` does not need it.
-    from trinet_rtl.toolchains.bitstream import build_bitstream
+    from amaranth.hdl import UnusedElaboratable
 
-    if (args.node == "ethernet") != (args.ip is not None) or (args.mac and not args.ip):
-        raise InputError("--node ethernet needs --ip, and only it takes --ip and --mac")
-    address = args.ip and EthernetAddress(args.ip, args.mac or default_mac(args.node_id), args.udp_port)
-    spec = replace(
-        KINDS[args.node], baud=args.baud, node_id=args.node_id, ethernet=address, flow_control=args.uart == "header"
-    )
-    error = (spec.actual_baud / spec.baud - 1) * 1e6
-    warn(f"the node will run at {spec.actual_baud:,.0f} baud, {error:+.0f} ppm from {spec.baud:,}")
-    if not spec.flow_control and (warning := baud_warning(args.baud)):
-        warn(warning)
-    print(printable(str(build_bitstream(spec, args.out, warn))))
+    from trinet_rtl.toolchains.bitstream import build_bitstream, toolchain_for
+    from trinet_rtl.top.chip import divisor_for
+
+    # A design that is refused half way would otherwise list its unfinished parts.
+    warnings.simplefilter("ignore", UnusedElaboratable)
+    board = find_board(args.board)
+    toolchain, largest = toolchain_for(board, args.toolchain), board.largest or board.node
+    if args.clock:
+        crystal_hz = board.platform().default_clk_frequency
+        args.clock = round(crystal_hz / divisor_for(crystal_hz, args.clock))
+    spec = spec_from(args, largest if toolchain.name == "vivado" else board.node, largest.weight_words, board.name)
+    _check_baud(board, spec)
+    if toolchain.name == "openxc7" and (
+        spec.clock_hz > board.node.clock_hz or spec.weight_words > board.node.weight_words
+    ):
+        warn("this is more than openXC7 is reported to build on this board; see docs/bitstream.md")
+    print(printable(str(build_bitstream(toolchain(board, spec), args.out, range(1, args.seeds + 1), warn))))
     return 0
+
+
+def _check_baud(board: Board, spec: NodeSpec) -> None:
+    error = (spec.actual_baud / spec.baud - 1) * 1e6
+    rate = f"{spec.actual_baud:,.0f} baud, {error:+.0f} ppm from {spec.baud:,}"
+    warn(f"the node will run at {spec.clock_hz / 1e6:.4g} MHz and {rate}")
+    # The header is for an adapter of the user's choice.
+    host = spec.baud if spec.flow_control else board.bridge.actual_baud(spec.baud)
+    if abs(host / spec.actual_baud - 1) > TOLERANCE:
+        raise InputError(f"the host's end would run at {host:,.0f} baud, too far from that; choose another --baud")

@@ -1,0 +1,1 @@
+"""Writes the node as Verilog that a person can read."""
