@@ -7,4 +7,4 @@ def test_the_bundled_model_gives_the_same_logits_on_the_gateware(bundled):
     with trinet.connect(trinet.Connection("verilator")) as engine:
         list(on_node.stream(engine))
     assert (on_node.tokens, on_node.logits_sha256) == (on_cpu.tokens, on_cpu.logits_sha256)
-    assert engine.task.tally.receipts
+    assert on_node.task.tally.receipts
