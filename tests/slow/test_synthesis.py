@@ -15,7 +15,7 @@ from slow.netlists import yosys_cells
 from support import ROOT, recording, run_on
 from trinet import Plan
 from trinet_rtl.toolchains.openxc7 import OpenXc7
-from trinet_rtl.toolchains.reports import AX7203, PROXY, PROXY_OF, XC7_BUILDS, proxy_report, xc7_report
+from trinet_rtl.toolchains.reports import AX7203, PROXY, XC7_BUILDS, proxy_report, xc7_report
 from trinet_rtl.toolchains.tools import find_pip_tool, run_step
 from trinet_rtl.toolchains.vivado import Vivado
 from trinet_rtl.toolchains.xc7_netlist import FLIP_FLOPS, RESET_FANOUT
@@ -61,6 +61,7 @@ def test_the_netlist_is_inside_what_openxc7_is_reported_to_build(name, tmp_path)
     assert len(loads) > 4
     assert max(loads.values()) <= RESET_FANOUT + 1
     assert not logic_beside_block_ram(cells)
+    require_fresh_report(name, toolchain)
 
 
 def logic_beside_block_ram(cells):
@@ -88,17 +89,24 @@ def test_logic_beside_a_block_ram_would_be_seen():
 
 
 def test_the_timing_proxy_passes(tmp_path):
-    (clock,) = proxy_report(tmp_path)["timing"].values()
+    report = proxy_report(tmp_path)
+    (clock,) = report["timing"].values()
     assert clock["mhz"] >= clock["target_mhz"] == 100
+    assert recorded_circuit(PROXY) == report["circuit_sha256"], "run `make reports`"
 
 
-@pytest.mark.parametrize("name", XC7_BUILDS)
-def test_the_committed_reports_are_of_this_circuit(name):
-    toolchain = OpenXc7(*XC7_BUILDS[name])
+@pytest.mark.parametrize("name", sorted(XC7_BUILDS.keys() - LIMITS.keys()))
+def test_the_other_committed_reports_are_of_this_circuit(name):
+    require_fresh_report(name, OpenXc7(*XC7_BUILDS[name]))
+
+
+def require_fresh_report(name, toolchain):
     assert (ROOT / "bitstreams" / f"{name}.xdc").read_text() == toolchain.files["top.xdc"], "run `make reports`"
-    for report in name, *[PROXY] * (name == PROXY_OF):
-        recorded = json.loads((ROOT / "bitstreams" / f"{report}.json").read_text())["circuit_sha256"]
-        assert recorded == toolchain.circuit_sha256, "run `make reports`"
+    assert recorded_circuit(name) == toolchain.circuit_sha256, "run `make reports`"
+
+
+def recorded_circuit(name):
+    return json.loads((ROOT / "bitstreams" / f"{name}.json").read_text())["circuit_sha256"]
 
 
 # Each of Vivado's commands is only printed. Its queries of the design find nothing.
