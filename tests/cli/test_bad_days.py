@@ -81,7 +81,7 @@ def test_no_room_for_yosys(tmp_path):
 
 def test_a_build_that_is_stopped_leaves_no_compiler_running(tmp_path):
     (tmp_path / "node.v").touch()
-    (tmp_path / "iverilog").write_text(f"#!/bin/sh\nsh -c 'echo started; sleep 600' > {tmp_path}/pipe\n")
+    (tmp_path / "iverilog").write_text(f"#!/bin/sh\nsh -c 'echo started; sleep 30; echo survived' > {tmp_path}/pipe\n")
     (tmp_path / "iverilog").chmod(0o755)
     os.mkfifo(tmp_path / "pipe")
     command = [sys.executable, "-m", "trinet", "node", "--rtl", tmp_path / "node.v", "--top", "node"]

@@ -15,6 +15,7 @@ from trinet.core.errors import CheckError, InputError, LinkError
 from trinet.core.hashing import json_sha256
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.task import Task
+from trinet.core.threads import map_in_order
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
 from trinet.inference.cache import Cache
@@ -23,7 +24,7 @@ from trinet.inference.decoder import Decoder
 from trinet.inference.generation import Generation
 from trinet.inference.prompt import prompt_activations
 from trinet.inference.sampler import Sampler
-from trinet.inference.scoring import Scoring
+from trinet.inference.scoring import Scoring, surprise
 from trinet.inference.tables import tables
 from trinet.model.load import bundled_path
 
@@ -44,11 +45,10 @@ def generated(model, engine=None, tokens=16, **options):
 class Watched(CpuEngine):
     def __init__(self, change=lambda product: product):
         super().__init__()
-        self.calls, self.threads, self.change = [], set(), change
+        self.calls, self.change = [], change
 
     def multiply(self, matrices, vectors):
         self.calls.append((matrices, vectors))
-        self.threads.add(threading.get_ident())
         return [self.change(product) for product in super().multiply(matrices, vectors)]
 
 
@@ -94,16 +94,15 @@ def test_bits_per_byte_match_float32(bundled):
     assert score.perplexity == pytest.approx(2**score.bits_per_byte)
 
 
-def test_scoring_on_two_threads_gives_the_same_bits_and_passes_a_failure_on(bundled):
-    text, results = "import os, sys\n" * 9, []
-    for threads in (1, 2):
-        with threadpool_limits(threads):
-            scoring, engine = Scoring(bundled, text, 20), Watched()
-            results.append((scoring.run(engine), scoring.logits_sha256))
-            assert (engine.threads == {threading.get_ident()}) == (threads == 1)
-            with pytest.raises(CheckError):
-                Scoring(bundled, text, 20).run(Watched(lambda product: product + 1))
-    assert results[0] == results[1]
+def test_scoring_passes_a_failure_on(bundled):
+    with pytest.raises(CheckError):
+        Scoring(bundled, "import os, sys\n" * 9, 20).run(Watched(lambda product: product + 1))
+
+
+def test_a_surprise_is_right_for_the_widest_logits():
+    logits = np.array([2**31 - 1, 2**31 - 1 - 2**16, -(2**31)], np.int32)
+    due = np.logaddexp(0, -1)
+    assert [surprise(logits, token) for token in range(3)] == pytest.approx([due, due + 1, due + 2**16])
 
 
 def test_the_prompt_is_one_batch_and_each_token_one_vector(bundled):
@@ -247,13 +246,11 @@ def test_generations_that_overlap_leave_blas_as_it_was(bundled):
     first_in, second_in, first_out = (threading.Event() for _ in range(3))
 
     def work(entered, awaited):
-        class Waits(CpuEngine):
-            def multiply(self, matrices, vectors):
-                entered.set()
-                assert awaited.wait(30)
-                return super().multiply(matrices, vectors)
+        def wait(_):
+            entered.set()
+            assert awaited.wait(30)
 
-        Scoring(bundled, "ab", 1).run(Waits())
+        list(map_in_order(wait, range(2)))
         first_out.set()
 
     with threadpool_limits(2), ThreadPoolExecutor(2) as pool:

@@ -176,7 +176,7 @@ def test_a_port_that_is_lost_while_the_key_is_set_is_a_broken_link_and_is_reopen
     assert run_on(VirtualLink(unacknowledged), tiny, setkey=True).tally.rejected == {"hole": 1}
 
 
-@pytest.mark.parametrize("fault", [None, "wrong-answer", "flipped-tag@9", "bad-status@9", "hole@9", "duplicate@9"])
+@pytest.mark.parametrize("fault", [None, "wrong-answer", "flipped-tag@0", "bad-status@0", "hole@0", "duplicate@0"])
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_numpy_is_handed_no_enum_where_it_could_drop_a_ctrl_c(tiny, monkeypatch, protocol, fault):
     def note(cls, name):

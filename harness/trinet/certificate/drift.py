@@ -80,7 +80,7 @@ def _surprises(model: Model, pieces: Sequence[Piece], progress: Progress) -> lis
         return fmean(map(surprise, decoder.logit_rows(hidden), piece.tokens[piece.first + 1 :]))
 
     with progress("score the new text", "documents") as step:
-        for value in map_in_order(mean_surprise, pieces, parallel=True):
+        for value in map_in_order(mean_surprise, pieces):
             surprises.append(value)
             step(len(surprises), len(pieces))
     return surprises

@@ -56,12 +56,10 @@ def _allowed_threads() -> int:
     return require_whole("TRINET_THREADS", int(stated) if stated.isdecimal() else None, 1, 256)
 
 
-def map_in_order(
-    function: Callable[[Item], Result], items: Sequence[Item], parallel: bool
-) -> Generator[Result, None, None]:
+def map_in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
     """Uses as many threads as BLAS was allowed, and holds BLAS to one until the generator is closed."""
     threads = min(_ONE_BLAS_THREAD.usual(), len(items), _allowed_threads())
-    if threads < 2 or not parallel:
+    if threads < 2:
         yield from map(function, items)
         return
     with _ONE_BLAS_THREAD, ExitStack() as stack:

@@ -17,8 +17,6 @@ class Engine(ABC):
 
     answerer: str
     """What does the arithmetic, in words for a verdict line."""
-    parallel = False
-    """Whether calls from several threads overlap. Otherwise they take turns."""
     sums_rows = True
     """Whether it adds up whole rows. Otherwise it multiplies chunks, with a receipt for each, and the host adds."""
 

@@ -11,8 +11,6 @@ from trinet.engine.matmul import Matmul, WeightMultiplier
 class CpuEngine(Engine):
     """Exact products with no node, and so with no receipts: by the packed kernel, or else by a `matmul` routine."""
 
-    parallel = True
-
     def __init__(self, matmul: Matmul | None = None) -> None:
         self.answerer = f"this CPU's {matmul.name if matmul else 'packed'} matmul (no node or board took part)"
         self._multiplier = matmul and WeightMultiplier(matmul)

@@ -40,7 +40,7 @@ class ProbedEngine(Engine):
     """
 
     def __init__(self, engine: Engine, challenge: bytes, task: Task) -> None:
-        self.answerer, self.parallel, self.probes = engine.answerer, engine.parallel, 0
+        self.answerer, self.probes = engine.answerer, 0
         self._engine, self._challenge, self._task = engine, challenge, task
         self._lock, self._widths, self._calls_to_probe = Lock(), set[int](), 0
         engine.enrol(task)

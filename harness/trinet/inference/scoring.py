@@ -4,15 +4,12 @@ import hashlib
 import math
 import sys
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trinet.core.errors import InputError
 from trinet.core.numeric_contract import CONTRACT
-from trinet.core.threads import map_in_order
-from trinet.core.trits import Int64s
 from trinet.engine.base import Engine
 from trinet.inference.decoder import Logits
 from trinet.inference.router import RoutedDecoder
@@ -74,18 +71,14 @@ class Scoring(TextWork):
         decoder, nats = self._start(engine), 0.0
         pieces = [self.tokens[start : start + self.context] for start in range(0, len(self.tokens), self.context)]
 
-        def hidden_states(inputs: list[int]) -> Int64s:
+        for piece, inputs in zip(pieces, self.read, strict=True):
             if len(hidden := RoutedDecoder(self.model, decoder).read_whole(inputs)) < len(inputs):
                 raise InputError("the router abstains on part of this text; score one level, with --level N")
-            return hidden
-
-        with closing(map_in_order(hidden_states, self.read, engine.parallel)) as states:
-            for piece, hidden in zip(pieces, states, strict=True):
-                for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
-                    self._commit(logits)
-                    nats += surprise(logits, token)
-                self.scored += len(piece)
-                progress(self.scored, len(self.tokens))
+            for token, logits in zip(piece, decoder.logit_rows(hidden), strict=True):
+                self._commit(logits)
+                nats += surprise(logits, token)
+            self.scored += len(piece)
+            progress(self.scored, len(self.tokens))
         perplexity = math.exp(min(nats / self.scored, math.log(sys.float_info.max)))
         self.score = Score(nats / math.log(2) / self._scored_bytes, perplexity)
         return self.score
@@ -102,5 +95,8 @@ class Scoring(TextWork):
 
 def surprise(logits: Logits, token: int) -> float:
     """Minus the natural log of the token's probability. It is a float, since it only reports on the logits."""
-    gaps = (logits - np.float64(logits.max())) / (1 << CONTRACT.logit_fraction_bits)
-    return math.log(np.exp(gaps).sum()) - float(gaps[token])
+    best, unit = int(logits.max()), 2.0**-CONTRACT.logit_fraction_bits
+    # Smaller shares would be subnormal, which is slow. The floor also keeps the subtraction within 32 bits.
+    gaps = (np.maximum(logits, max(best - int(60 / unit), -(2**31))) - best).astype(np.float32)
+    gaps *= unit
+    return math.log(np.exp(gaps, out=gaps).sum()) + (best - int(logits[token])) * unit

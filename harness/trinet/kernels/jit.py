@@ -65,7 +65,7 @@ def record(fields: str) -> np.dtype[np.void]:
 
 def address(array: NDArray[Any] | None) -> int:
     """The caller keeps the array alive. None is 0."""
-    return 0 if array is None else int(array.__array_interface__["data"][0])
+    return 0 if array is None else array.ctypes.data
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from trinet.kernels.layers import gated, normalise, quantise
 from trinet.kernels.product import BYTES_HEAD, WORD_BYTES, multiply_block, to_bytes
 from trinet.kernels.tables import MATRIX, TOKEN, Phase, Then
 
-PIECE_WEIGHTS = 1 << 17
+PIECES, SMALLEST_PIECE, LARGEST_PIECE = 16, 80_000, 1 << 21
 CACHED_TOKENS = 64
 """The codes of this many stay in a core's cache while the weights go by."""
 
@@ -45,8 +45,16 @@ def _round(job: Record, step: Record, index: int) -> int:
 
 
 @kernel
+def _all_rows(step: Record) -> int:
+    matrices = view(step.matrices, step.count, MATRIX)
+    return matrices[-1].place + matrices[-1].rows - matrices[0].place
+
+
+@kernel
 def _piece_rows(step: Record) -> int:
-    return int(max(PIECE_WEIGHTS // (TILE_ROWS * step.columns), 1) * TILE_ROWS)
+    """A piece starts with nothing prefetched, so they are few."""
+    weights = min(max(_all_rows(step) * step.columns // PIECES, SMALLEST_PIECE), LARGEST_PIECE)
+    return -(-weights // (TILE_ROWS * step.columns)) * TILE_ROWS
 
 
 @kernel
@@ -120,8 +128,7 @@ def _attend(job: Record, step: Record, piece: int) -> int:
 @kernel
 def count_pieces(job: Record, step: Record, phase: int) -> int:
     if phase == Phase.MULTIPLY:
-        matrices = view(step.matrices, step.count, MATRIX)
-        return int(-(-(matrices[-1].place + matrices[-1].rows - matrices[0].place) // _piece_rows(step)))
+        return -(-_all_rows(step) // _piece_rows(step))
     if phase == Phase.ATTEND:
         return int(job.count * job.kv_heads if step.then == Then.ATTEND else 0)
     return int(job.count)

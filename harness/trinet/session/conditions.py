@@ -72,7 +72,7 @@ class Judgement:
         match self.first_flaw(index):
             case Flaw.FRAME:
                 return "the answer does not start with the magic byte"
-            case Flaw.STATUS if answers.status[index] == Status.NO_KEY:
+            case Flaw.STATUS if int(answers.status[index]) == Status.NO_KEY:
                 return "status 04: the node has no key; if it had one, it has lost it in a reset"
             case Flaw.STATUS:
                 return f"status {answers.status[index]:02x}, where {group.status:02x} was due"

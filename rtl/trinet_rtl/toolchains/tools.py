@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sysconfig
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -44,13 +46,16 @@ def run_program(
 ) -> tuple[int, str]:
     """The exit status, and what was printed to neither file. A timeout or Ctrl-C ends the program's children too."""
     stdout, stderr = output or log or subprocess.PIPE, log or subprocess.STDOUT
-    with subprocess.Popen(
-        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True
-    ) as process:
+    start = partial(
+        subprocess.Popen[bytes], stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True
+    )
+    # In another thread, so that Ctrl-C cannot come between the program's start and our knowing of it.
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(start, command, cwd=folder)
         try:
-            printed = process.communicate(timeout=seconds)[0] or b""
+            printed = (process := starting.result()).communicate(timeout=seconds)[0] or b""
         except BaseException as error:
-            with suppress(ProcessLookupError):
+            with starting.result() as process, suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
             if isinstance(error, subprocess.TimeoutExpired):
                 raise CheckError(f"{Path(command[0]).name} had not finished after {seconds / 60:g} minutes") from None

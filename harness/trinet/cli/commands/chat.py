@@ -17,8 +17,9 @@ from trinet.cli.options import connection_from
 from trinet.cli.request_options import prompt_from, request_options
 from trinet.cli.text_commands import cpu_from
 from trinet.core.errors import InputError
+from trinet.core.text import LONGEST_PROMPT
 from trinet.inference.generation import Generation
-from trinet.inference.request import LONGEST_PROMPT, Message, messages_of
+from trinet.inference.request import Message, messages_of
 from trinet.log.recorder import GenerationLog
 from trinet.runner.outcome import open_runner
 

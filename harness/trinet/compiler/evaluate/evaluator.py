@@ -20,7 +20,7 @@ PATIENCE_SECONDS = 60
 
 
 def on_threads(comparer: Comparer, tasks: Sequence[Task]) -> Generator[list[Reading], None, None]:
-    return map_in_order(comparer.compare, tasks, parallel=True)
+    return map_in_order(comparer.compare, tasks)
 
 
 class Evaluator:
@@ -36,7 +36,7 @@ class Evaluator:
     def read(self, candidate: Network | Reference, pieces: Sequence[Piece], progress: Step = unseen) -> list[Reading]:
         new = [piece for piece in dict.fromkeys(pieces) if piece not in self._states]
         readings, done, total = list[Reading](), 0, len(new) + len(pieces)
-        with closing(map_in_order(self._reference_states, _batches(new), parallel=True)) as results:
+        with closing(map_in_order(self._reference_states, _batches(new))) as results:
             for states in results:
                 self._states |= states
                 progress(done := done + len(states), total)

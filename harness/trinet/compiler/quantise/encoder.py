@@ -55,7 +55,7 @@ class Encoder:
         self._rounded: dict[tuple[int, int], Linear] = {}
         self.matrices: list[Roundable] = []
         keys = list(model.weights)
-        with closing(map_in_order(prepare, keys, parallel=True)) as prepared:
+        with closing(map_in_order(prepare, keys)) as prepared:
             for matrix in prepared:
                 self.matrices.append(matrix)
                 progress(len(self.matrices), len(keys))

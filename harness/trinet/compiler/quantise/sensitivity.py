@@ -38,7 +38,7 @@ def measure_curvature(model: Reference, sequences: Sequence[Tokens], progress: S
         for key, matrix in model.weights.items()
     }
     runs, done, total = list(batches(sequences, len)), 0, sum(map(len, sequences))
-    with closing(map_in_order(tap, list(enumerate(runs)), parallel=True)) as tapped:
+    with closing(map_in_order(tap, list(enumerate(runs)))) as tapped:
         for batch, taps in zip(runs, tapped, strict=True):
             while taps:
                 key, (inputs, gradients) = taps.popitem()
