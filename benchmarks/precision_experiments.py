@@ -252,13 +252,13 @@ def discrimination(lab):
     unseen, few = np.flatnonzero(lab.counts() == 0), lab.corpus.acceptance[::43]
     cases = {
         "compiled as usual": (honest, [planes], None, None),
-        "weights within 2%, in sensitive directions": (
-            lab.nearest(lab.perturbed(0.02, "most sensitive"), 6),
+        "weights within 3.5%, in sensitive directions": (
+            lab.nearest(lab.perturbed(0.035, "most sensitive"), 6),
             six,
             None,
             None,
         ),
-        "misreads tokens that only code has": (lab.nearest(lab.misreading(code_only, 0.6), 6), six, None, None),
+        "misreads tokens that only code has": (lab.nearest(lab.misreading(code_only, 0.45), 6), six, None, None),
         "misreads tokens that no test text has": (lab.nearest(lab.misreading(unseen, 8), 6), six, None, None),
         "a sound top level, and a router that never escalates": (honest, [base, planes], reckless, None),
         "compiled as usual, tested on 12 documents": (
@@ -276,7 +276,7 @@ def discrimination(lab):
         evidence = Evidence(canonical_kl=0, controls=Controls(damaged=[], equivalent=[]), tokens_compared=0, **found)
         failed = ", ".join(clause.name for clause in evidence.clauses if not clause.passed)
         rows.append((name, f"{ratio:.3f}", earned(lab.contract, evidence).status, failed))
-    table("Candidate | Top level's perplexity ratio | CertificateStatus | Failed", rows)
+    table("Candidate | Top level's perplexity ratio | Status | Failed", rows)
 
 
 def shift(lab):
