@@ -31,7 +31,7 @@ slow: .venv/.slow .venv/.conda .venv/llama.cpp .venv/libc simulators
 	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) --dist worksteal tests/slow
 
 mutants: .venv/.dev simulators
-	for group in host auditor certificate blocks nodes; do $(BIN)/python tests/mutation/run.py $$group || exit; done
+	for group in host auditor statements server pass kernels certificate blocks nodes; do $(BIN)/python tests/mutation/run.py $$group || exit; done
 
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/host.py

@@ -176,6 +176,7 @@ def test_a_score(model, judge):
     assert judge(honest := Statement.of(scoring, OPERATOR)) == "pass"
     for changes in {"context": 5}, {"text": "def mean(values): sum"}:
         assert "its logits" in judge(claiming(honest, **changes))
+    assert "cannot be carried out" in judge(claiming(honest, text="\ud800").signed(OPERATOR).as_json())
     assert "of `score`" in judge(honest, work="generate")
 
 
@@ -204,6 +205,7 @@ def test_a_file_as_people_save_it(honest, judge):
         (pretty[:-9].encode(), "nor JSON"),
         (pretty.encode("utf-16"), "UTF-8"),
         (pretty.replace("statement 1", "statement 2").encode(), "version 1"),
+        (pretty.replace(honest.signer, "\\ud800").encode(), "version 1"),
         (b'{"choices": []}', "holds 0 statements"),
         (b"[" * 99_999, "nor JSON"),
     ):

@@ -2,7 +2,8 @@
 
 Usage: python tests/mutation/run.py GROUP [MODULE ...], with a group from targets.toml. A change that no test could
 notice is listed in equivalent.toml, under its reason. Results are kept in build/mutants. They stand until their file or
-a test changes, and then the test that last noticed a change is tried first.
+a test changes, and then the test that last noticed a change is tried first. A change that only makes tests hang or
+crash, or that cannot be imported, is counted apart.
 """
 
 import hashlib
@@ -16,10 +17,11 @@ from collections import Counter
 from pathlib import Path
 
 from edits import mutants
-from trial import PACKAGES, first_to_fail, survey
+from trial import PACKAGES, first_to_fail, measure
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+MOST_HANGS = 2
 
 
 def main(name, *only):
@@ -31,10 +33,10 @@ def main(name, *only):
         for part in *PACKAGES, "tests", "benchmarks", "models", "docs":
             shutil.copytree(ROOT / part, tree / part, ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(ROOT / "pyproject.toml", tree)
-        seconds, reached = survey(tree, list(files), group["tests"])
+        seconds, reached = measure(tree, list(files), group["tests"])
         totals = Counter()
         for file, functions in files.items():
-            subject = Subject(tree, file, seconds, reached[file], group["patience"])
+            subject = Subject(tree, file, seconds, reached[file], group)
             outcomes = subject.try_all(functions, equivalent.get(file, {}))
             print(f"{file}: {dict(outcomes)}", flush=True)
             totals += outcomes
@@ -43,8 +45,9 @@ def main(name, *only):
 
 
 class Subject:
-    def __init__(self, tree, file, seconds, reached, patience):
-        self.tree, self.file, self.seconds, self.reached, self.patience = tree, file, seconds, reached, patience
+    def __init__(self, tree, file, seconds, reached, group):
+        self.tree, self.file, self.seconds, self.reached = tree, file, seconds, reached
+        self.patience, self.start_seconds = group["patience"], group.get("start", 30)
         self.source = (tree / file).read_text()
         tests = (path.read_text() for path in sorted((tree / "tests").rglob("*.py")))
         self.digest = hashlib.sha256("".join([self.source, *tests]).encode()).hexdigest()
@@ -59,29 +62,38 @@ class Subject:
                 excused.remove(mutant.name)
                 outcomes["equivalent"] += 1
             elif re.fullmatch(functions, mutant.name.partition(":")[0]):
-                outcomes[outcome := "killed" if self._is_killed(mutant) else "survived"] += 1
-                if outcome == "survived":
-                    print(f"SURVIVED {self.file}:{mutant.lines.start} {mutant.name}", flush=True)
+                outcomes[outcome := self._outcome(mutant)] += 1
+                if outcome != "killed":
+                    print(f"{outcome.upper()} {self.file}:{mutant.lines.start} {mutant.name}", flush=True)
         for name in excused:
             print(f"STALE {self.file} {name}")
             outcomes["stale"] += 1
         return outcomes
 
-    def _is_killed(self, mutant):
+    def _outcome(self, mutant):
         digest, killer = self.killers.get(mutant.name, (None, None))
         if digest == self.digest and killer in self.seconds:
-            return True
-        path, tests = self.tree / self.file, self._likely_killers(mutant, killer)
+            return "killed"
+        path, tests, outcomes = self.tree / self.file, dict(self._likely_killers(mutant, killer)), []
         path.write_text(mutant.source)
-        killer = first_to_fail(self.tree, tests) if tests else None
+        # Another test may yet fail properly where one has hung.
+        while tests and len(outcomes) < MOST_HANGS and all(outcome.startswith("hung") for outcome in outcomes):
+            outcome, killer = first_to_fail(self.tree, tests, self.start_seconds)
+            outcomes.append(outcome)
+            tests = {
+                test: time for test, time in tests.items() if killer and test.split("[")[0] != killer.split("[")[0]
+            }
         path.write_text(self.source)
-        self.killers[mutant.name] = self.digest, killer
+        self.killers[mutant.name] = self.digest, killer if "killed" in outcomes else None
         self.record.write_text(json.dumps(self.killers, indent=0))
-        return killer is not None
+        return "killed" if "killed" in outcomes else next(iter(outcomes), "survived")
 
     def _likely_killers(self, mutant, last_killer):
         """Tests that reach the change, as many as `patience` allows. Quick, proven and unusual ones come first."""
         tests = {test for line in mutant.lines for test in self.reached[line]}
+        # Coverage cannot see into compiled code.
+        if "/kernels/" in self.file:
+            return self.seconds if last_killer not in self.seconds else {last_killer: 0} | self.seconds
         # What runs as the file is imported counts for whoever uses the file.
         if tests <= {""} and tests:
             tests = {test for tests in self.reached.values() for test in tests}

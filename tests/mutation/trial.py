@@ -16,11 +16,19 @@ PACKAGES = "harness", "rtl", "sim"
 MEMORY = 6 << 30
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["__main__", "amaranth.back.verilog", "cocotb_tools.runner", "hypothesis.strategies", "numpy", "scipy.stats"]
+    [
+        "__main__",
+        "amaranth.back.verilog",
+        "cocotb_tools.runner",
+        "hypothesis.strategies",
+        "numba",
+        "numpy",
+        "scipy.stats",
+    ]
 )
 
 
-class _Survey:
+class _Coverage:
     def __init__(self, tree, files, pipe):
         self.pipe, self.seconds = pipe, {}
         self.coverage = coverage.Coverage(data_file=None, include=[str(tree / file) for file in files])
@@ -53,10 +61,10 @@ class _Trial:
         self.pipe.send(int(exitstatus))
 
 
-def survey(tree, files, arguments):
+def measure(tree, files, arguments):
     """Each test's seconds, and for each file the tests that reach each line."""
     ours, theirs = _forks.Pipe()
-    process = _forks.Process(target=_pytest, args=(tree, arguments, _Survey, (tree, files, theirs), False))
+    process = _forks.Process(target=_pytest, args=(tree, arguments, _Coverage, (tree, files, theirs), False))
     process.start()
     theirs.close()
     status, seconds, reached = ours.recv()
@@ -66,20 +74,22 @@ def survey(tree, files, arguments):
     return seconds, {file: defaultdict(list, reached.get(str(tree / file), {})) for file in files}
 
 
-def first_to_fail(tree, seconds):
-    """The first of these tests that fails, or takes several times its usual seconds. None if all pass."""
+def first_to_fail(tree, seconds, start_seconds):
+    """How these tests end, and in which one. Only a test that runs and fails has noticed anything."""
     ours, theirs = _forks.Pipe()
     process = _forks.Process(target=_pytest, args=(tree, ["-x", "--tb=no", *seconds], _Trial, (theirs,), True))
     process.start()
     theirs.close()
-    running, news = next(iter(seconds)), None
+    running, news = None, None
     with suppress(EOFError):
-        while ours.poll(10 + 4 * seconds[running]) and isinstance(news := ours.recv(), str):
+        while ours.poll(start_seconds + 4 * seconds.get(running, 0)) and isinstance(news := ours.recv(), str):
             running = news
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.join()
-    return None if news == 0 else running
+    if not isinstance(news, int):
+        return "hung or crashed", running
+    return {pytest.ExitCode.OK: "survived", pytest.ExitCode.TESTS_FAILED: "killed"}.get(news, "not importable"), running
 
 
 def _pytest(tree, arguments, plugin, settings, is_mutated):

@@ -32,7 +32,7 @@ def from_json(text: str | bytes, kind: type[Kind], problem: str) -> Kind:
 def from_data(data: object, kind: type[Kind], problem: str) -> Kind:
     try:
         return msgspec.convert(data, kind)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise InputError(f"{problem}: {error!s:.200}") from error
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -45,8 +46,8 @@ class Scoring(TextWork):
             context = min(DEFAULT_CONTEXT, model.context)
         if context not in range(1, model.context + 1):
             raise InputError(f"the context is {context!r}, and this model takes 1 to {model.context:,}")
-        if not isinstance(text, str):
-            raise InputError("the text to score must be a str")
+        if not isinstance(text, str) or re.search("[\ud800-\udfff]", text):
+            raise InputError("the text to score must be a str that UTF-8 can hold")
         if len(text) > LONGEST_TEXT:
             raise InputError(f"the text is longer than the limit of {LONGEST_TEXT:,} characters")
         self.context = int(context)

@@ -8,9 +8,8 @@ import sysconfig
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from trinet.core.errors import CheckError, InputError
 
@@ -46,12 +45,10 @@ def run_program(
 ) -> tuple[int, str]:
     """The exit status, and what was printed to neither file. A timeout or Ctrl-C ends the program's children too."""
     stdout, stderr = output or log or subprocess.PIPE, log or subprocess.STDOUT
-    start = partial(
-        subprocess.Popen[bytes], stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True
-    )
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
     # In another thread, so that Ctrl-C cannot come between the program's start and our knowing of it.
     with ThreadPoolExecutor(1) as pool:
-        starting = pool.submit(start, command, cwd=folder)
+        starting = pool.submit(lambda: subprocess.Popen(command, cwd=folder, start_new_session=True, **streams))
         try:
             printed = (process := starting.result()).communicate(timeout=seconds)[0] or b""
         except BaseException as error:
@@ -60,7 +57,7 @@ def run_program(
             if isinstance(error, subprocess.TimeoutExpired):
                 raise CheckError(f"{Path(command[0]).name} had not finished after {seconds / 60:g} minutes") from None
             raise
-    return process.returncode, printed.decode(errors="replace")
+    return process.returncode, bytes(printed).decode(errors="replace")
 
 
 def ask(program: str, option: str) -> tuple[int, str]:
