@@ -3,12 +3,13 @@
 import resource
 import sys
 
-from support import BadCable, BadNetwork, keyed_node, run_on
+from support import BadCable, BadNetwork, ddr3_node, keyed_node, run_on
 from trinet import Plan, load_model
 from trinet.link.base import Link
 
 RECEIPTS = 10_000_000
 RECEIPTS_A_VECTOR = {"mac32": 1_209_600, "dot6": 201_600, "resident": 246}
+ROOMY = 1 << 20
 RESIDENT_SHARE = 20
 """A resident receipt covers 74 rows, so a twentieth as many is still far more arithmetic."""
 
@@ -37,5 +38,14 @@ if __name__ == "__main__":
         soak("bad cable", BadCable(keyed_node(), 200_000, seed=2), "dot6", receipts),
         soak("bad cable", BadCable(keyed_node(), 50_000, seed=3), "resident", receipts // RESIDENT_SHARE),
         soak("bad network", BadNetwork(keyed_node(), 0.05, seed=4), "resident", receipts // RESIDENT_SHARE**2),
+        soak(
+            "DDR3, bad cable", BadCable(ddr3_node(None, ROOMY), 50_000, seed=5), "resident", receipts // RESIDENT_SHARE
+        ),
+        soak(
+            "DDR3, bad network",
+            BadNetwork(ddr3_node(None, ROOMY), 0.05, seed=6),
+            "resident",
+            receipts // RESIDENT_SHARE**2,
+        ),
     ]
     sys.exit(not all(passed))

@@ -78,6 +78,11 @@ def keyed_node(fault=None, **options):
     return node
 
 
+def ddr3_node(fault=None, capacity=1 << 18, dram_bits=16, **options):
+    """Its memory is closed, as a board's is after a reset."""
+    return keyed_node(fault, capacity=capacity, dram_bits=dram_bits, **options)
+
+
 def run_on(port, model, protocol="mac32", plan=None, progress=lambda done, jobs: None, **options):
     port = VirtualLink(port) if isinstance(port, VirtualNode) else port
     plan = plan or Plan(["gate"], vectors=1, seed=1)

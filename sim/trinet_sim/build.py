@@ -18,7 +18,8 @@ import trinet.core.trits
 import trinet.wire
 import trinet_rtl
 from trinet.core.errors import CheckError, InputError
-from trinet.wire.node import NodeSpec
+from trinet.wire.node import SAMPLING_HZ, NodeSpec
+from trinet_rtl.memory.litedram_core import litedram_version
 from trinet_rtl.toolchains.tools import run_program
 
 HERE = Path(__file__).parent
@@ -40,6 +41,8 @@ class VerilogDesign:
     arguments: Sequence[str] = ()
     """The tool's other files, with their options."""
     network: bool = False
+    core_hz: int = SAMPLING_HZ
+    """With a network, the driver's clocks are those that sample it, and the core may have fewer."""
 
 
 def own_design(spec: NodeSpec) -> VerilogDesign:
@@ -55,7 +58,11 @@ def own_design(spec: NodeSpec) -> VerilogDesign:
     folders = Path(trinet_rtl.__file__).parent, Path(trinet.wire.__file__).parent
     files = sorted([Path(trinet.core.trits.__file__), *(path for folder in folders for path in folder.rglob("*.py"))])
     sources = _hash(map(Path.read_bytes, files))
-    return VerilogDesign(verilog, f"{spec} {sources} {version('amaranth')}", network=bool(spec.ethernet))
+    if spec.ethernet and spec.clock_hz > SAMPLING_HZ:
+        raise InputError(f"a node with Ethernet is simulated at up to {SAMPLING_HZ / 1e6:g} MHz")
+    fingerprint = f"{spec} {sources} {version('amaranth')} {spec.dram_bits and litedram_version()}"
+    core_hz = spec.clock_hz if spec.ethernet else SAMPLING_HZ
+    return VerilogDesign(verilog, fingerprint, network=bool(spec.ethernet), core_hz=core_hz)
 
 
 def require_programs(engine: str) -> None:
@@ -69,7 +76,7 @@ def build(engine: str, design: VerilogDesign, folder: Path, trace: bool = False)
     """The built simulator: in the cache if it can be, or else in `folder`."""
     require_programs(engine)
     if design.network and engine == "icarus":
-        raise InputError("the ethernet node is simulated by verilator, and not by icarus")
+        raise InputError("a node with Ethernet is simulated by verilator, and not by icarus")
     tool = compile_with([PROGRAMS[engine][0], "-V" if engine == "icarus" else "--version"], folder)
     sources = [(HERE / name).read_bytes() for name in ("driver.cpp", "driver.v", "build.py", "top.py")]
     name = f"{engine}-{_hash([tool.encode(), f'{design.fingerprint} {trace}'.encode(), *sources])}"
@@ -109,6 +116,7 @@ def _compile(engine: str, design: VerilogDesign, folder: Path, trace: bool) -> P
         # Without --no-MMD, make would read the names of the user's files, and trip over any space in them.
         # Verilator's makefile refuses a folder with a space too, though every path that it uses here is relative.
         command += ["--no-MMD", "-MAKEFLAGS", "CURDIR=.", "-CFLAGS", f"-DNETWORK={int(design.network)}"]
+        command += ["-CFLAGS", f"-DCORE_HZ={design.core_hz}", "-CFLAGS", f"-DSAMPLING_HZ={SAMPLING_HZ}"]
         compile_with([*command, "--prefix", "Vsimulated", *design.arguments, "simulated.v"], folder)
     return folder / "simulator"
 

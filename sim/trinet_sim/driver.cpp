@@ -13,6 +13,7 @@ static const char HEX[] = "0123456789abcdef";
 
 int main(int argc, char** argv) {
     VerilatedContext context;
+    context.commandArgs(argc, argv);
     context.traceEverOn(VM_TRACE);
     Vsimulated node{&context};
 #if VM_TRACE
@@ -20,9 +21,12 @@ int main(int argc, char** argv) {
     node.trace(&waves, 99);
     waves.open(argv[1]);
 #endif
-    auto tick = [&] {
+    auto tick = [&](bool core) {
         for (int level : {0, 1}) {
-            node.clk = level;
+            node.clk = level && core;
+#if CORE_HZ != SAMPLING_HZ
+            node.sampling_clk = level;
+#endif
             node.eval();
 #if VM_TRACE
             waves.dump(context.time());
@@ -36,6 +40,7 @@ int main(int argc, char** argv) {
     uint32_t node_id, reset, period, clocks, room, count;
     uint32_t sending = 0, receiving = 0;  // shift registers, each with a marker bit
     int32_t send_wait = 0, receive_wait = 0;  // in sixteenths of a clock
+    uint32_t phase = 0;  // A slower core skips some of the clocks that sample Ethernet.
     std::string input, output, nibbles_in, nibbles_out;
     while (std::cin >> std::hex >> node_id >> reset >> period >> clocks >> room >> count >> input) {
         node.node_id = node_id;
@@ -48,12 +53,14 @@ int main(int argc, char** argv) {
         nibbles_out = " -";
 #endif
         for (uint32_t clock = 0; clock < clocks; clock++) {
-            if (send_wait < 16) {
+            bool core = (phase += CORE_HZ) >= SAMPLING_HZ;
+            if (core) phase -= SAMPLING_HZ;
+            if (core && send_wait < 16) {
                 if (!sending && taken < count && !node.rts_n)
                     sending = 0x200 | std::stoi(input.substr(1 + 2 * taken++, 2), nullptr, 16) << 1;
                 if (sending) node.rx = sending & 1, sending >>= 1, send_wait += period;
             }
-            if (send_wait >= 16) send_wait -= 16;
+            if (core && send_wait >= 16) send_wait -= 16;
             node.cts_n = output.size() / 2 >= room;
 #if NETWORK
             char nibble = 1 + clock / 4 < nibbles_in.size() ? nibbles_in[1 + clock / 4] : '.';
@@ -62,10 +69,11 @@ int main(int argc, char** argv) {
             node.phy___05Frx_data = (nibble + (nibble > '9' ? 9 : 0)) & 15;
             bool was_low = !node.phy___05Ftx_clk;
 #endif
-            tick();
+            tick(core);
 #if NETWORK
             if (was_low && node.phy___05Ftx_clk) nibbles_out += node.phy___05Ftx_ctl ? HEX[node.phy___05Ftx_data] : '.';
 #endif
+            if (!core) continue;
             if (!receiving) {
                 if (!node.tx && !reset) receiving = 0x200, receive_wait = period / 2;
             } else if ((receive_wait -= 16) < 16) {

@@ -6,7 +6,7 @@ from collections import deque
 from pathlib import Path
 
 from trinet.link.udp import DatagramLink
-from trinet.wire.node import KINDS, EthernetAddress, NodeSpec
+from trinet.wire.node import KINDS, SAMPLING_HZ, EthernetAddress, NodeSpec
 from trinet_sim.port import QUIET_CLOCKS, simulated_node
 from trinet_sim.simulator import CLOCKS_A_NIBBLE, IDLE_NIBBLE
 
@@ -20,10 +20,12 @@ STEP_CLOCKS = 200
 class EthernetNode:
     """Frames go in and come out without preamble and check sequence, as on a TAP device."""
 
-    def __init__(self, spec: NodeSpec = KINDS["ethernet"], waves: Path | None = None) -> None:
+    def __init__(
+        self, spec: NodeSpec = KINDS["ethernet"], waves: Path | None = None, preload: Path | None = None
+    ) -> None:
         assert spec.ethernet
-        self.address, self.clock_hz = spec.ethernet, spec.clock_hz
-        self.uart = simulated_node("verilator", spec, waves=waves)
+        self.address = spec.ethernet
+        self.uart = simulated_node("verilator", spec, waves=waves, preload=preload)
         self.simulator = self.uart.simulator
         self.uart.network = SimulatedNetwork(self)
         self.frames = deque[bytes]()
@@ -61,7 +63,7 @@ class EthernetNode:
 class SimulatedNetwork(DatagramLink):
     """A cable to an infinitely fast host, on the node's own clock: `now` is wire and node time."""
 
-    name = "ethernet"
+    name = "verilator"
     answerer = "RTL simulated in Verilator (no board took part)"
 
     def __init__(self, node: EthernetNode) -> None:
@@ -69,13 +71,13 @@ class SimulatedNetwork(DatagramLink):
         self._node = node
 
     def now(self) -> float:
-        return self._node.simulator.clocks / self._node.clock_hz
+        return self._node.simulator.clocks / SAMPLING_HZ
 
     def _send(self, datagram: bytes) -> None:
         self._node.send(udp_frame(self._node.address, datagram))
 
     def _receive(self, timeout: float) -> bytes | None:
-        return self._node.receive(timeout * self._node.clock_hz)
+        return self._node.receive(timeout * SAMPLING_HZ)
 
 
 def udp_frame(node: EthernetAddress, payload: bytes) -> bytes:

@@ -7,15 +7,15 @@ from trinet.wire.node import MIN_CLOCKS_A_BIT, NodeSpec
 from trinet_sim.build import own_design
 from trinet_sim.simulator import Simulator
 
-QUIET_CLOCKS = 100_000
+QUIET_CLOCKS, DRAM_QUIET_CLOCKS = 100_000, 3_000_000
 """Longer than the node works in silence on any request that the host sends."""
 SLICE_BYTES = range(32, 513)
 """Byte times to run before looking again: enough to hide the cost of a command, and short enough to stay responsive."""
 
 
 class SimulatedLink(LocalLink):
-    def __init__(self, simulator: Simulator) -> None:
-        self.simulator, self.name = simulator, simulator.engine
+    def __init__(self, simulator: Simulator, quiet_clocks: int = QUIET_CLOCKS) -> None:
+        self.simulator, self.name, self.quiet_clocks = simulator, simulator.engine, quiet_clocks
         self.answerer = f"RTL simulated in {simulator.engine.capitalize()} (no board took part)"
         self._quiet_since = -self._patience
 
@@ -40,10 +40,15 @@ class SimulatedLink(LocalLink):
 
     @property
     def _patience(self) -> int:
-        return max(QUIET_CLOCKS, round(1000 * self.simulator.clocks_a_bit))
+        return max(self.quiet_clocks, round(1000 * self.simulator.clocks_a_bit))
 
 
 def simulated_node(
-    engine: str, spec: NodeSpec, clocks_a_bit: float = MIN_CLOCKS_A_BIT, waves: Path | None = None
+    engine: str,
+    spec: NodeSpec,
+    clocks_a_bit: float = MIN_CLOCKS_A_BIT,
+    waves: Path | None = None,
+    preload: Path | None = None,
 ) -> SimulatedLink:
-    return SimulatedLink(Simulator(engine, own_design(spec), spec.node_id, clocks_a_bit, waves))
+    simulator = Simulator(engine, own_design(spec), spec.node_id, clocks_a_bit, waves, preload)
+    return SimulatedLink(simulator, DRAM_QUIET_CLOCKS if spec.dram_bits else QUIET_CLOCKS)

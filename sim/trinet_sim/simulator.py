@@ -3,7 +3,7 @@
 A command is one line of hex fields: node id, reset, bit period, clocks to run, bytes that the node may send before CTS
 stops it, the count of bytes to send, and those bytes behind a dash. The reply is `@uart`, the bytes received behind a
 dash, and how many of the bytes to send were started. With a network, both lines end in RGMII's nibbles behind a dash:
-one character for every four clocks, and a dot for an idle line.
+one character for every four clocks, which are then those of 100 MHz, and a dot for an idle line.
 """
 
 import math
@@ -32,8 +32,15 @@ HUNG_SECONDS, SLOWEST_CLOCK_RATE = 30, 200
 
 class Simulator:
     def __init__(
-        self, engine: str, design: VerilogDesign, node_id: int, clocks_a_bit: float, waves: Path | None = None
+        self,
+        engine: str,
+        design: VerilogDesign,
+        node_id: int,
+        clocks_a_bit: float,
+        waves: Path | None = None,
+        preload: Path | None = None,
     ) -> None:
+        """`preload` holds what a DRAM starts with, with each burst's last byte first."""
         self.engine, self.node_id, self.clocks_a_bit = engine, node_id, clocks_a_bit
         self.clocks = 0
         self.unsent = bytearray()
@@ -50,6 +57,7 @@ class Simulator:
             command = ["vvp", "-n", program] if engine == "icarus" else [program]
             if waves:
                 command.append(f"+waves={waves}" if engine == "icarus" else str(waves))
+            command += [f"+preload={preload}"] if preload else []
             # In a session of its own, so that Ctrl-C reaches only us; it ends when its input does.
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True

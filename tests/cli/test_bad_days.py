@@ -73,9 +73,10 @@ def test_no_room_for_another_thread(tiny_path, monkeypatch, capsys):
 
 
 def test_no_room_for_yosys(tmp_path):
-    environment = os.environ | {"TRINET_CACHE": str(tmp_path), "AMARANTH_USE_YOSYS": "builtin"}
+    environment = os.environ | {"AMARANTH_USE_YOSYS": "builtin"}
     limit = resource.RLIMIT_AS, (3 << 30, 3 << 30)
-    result = trinet("run", "--port", "icarus", env=environment, preexec_fn=lambda: resource.setrlimit(*limit))
+    build = "bitstream", "--toolchain", "vivado", "--node", "small", "--out", tmp_path
+    result = trinet(*build, env=environment, preexec_fn=lambda: resource.setrlimit(*limit))
     assert (result.returncode, "Yosys could not" in result.stderr, "Traceback" in result.stderr) == (2, True, False)
 
 

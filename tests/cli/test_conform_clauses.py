@@ -1,7 +1,8 @@
-"""Each clause of version 2 and UDP fails on a software node with the fault that it seeks, and on no honest one."""
+"""Each tagged clause fails on a software node with the fault that it seeks, and on no honest one."""
 
 import json
 import random
+import re
 from dataclasses import replace
 from types import ModuleType
 
@@ -17,22 +18,22 @@ from trinet.virtual.node import VirtualNode
 from trinet.wire.common import Op
 from trinet.wire.node import KINDS, NodeSpec
 
-SPEC = NodeSpec(weight_words=5000)
+SPEC, DDR3 = NodeSpec(weight_words=5000), NodeSpec(weight_words=1 << 13, vector_words=256, dram_bits=16)
 FAULTS = {
     "v2-unkeyed": ("Status.NO_KEY if key is None else Status.OK", "Status.OK"),
     "v2-epoch": ("setkey_nonce + os.urandom(4)", "os.urandom(8)"),
     "v2-power-up-memory": ("self.vector = np.zeros", "self.vector = np.ones"),
-    "v2-info": ("*self._spec.limits,", "3, *self._spec.limits[1:],"),
+    "v2-info": ("*self._spec.limits,", "4, *self._spec.limits[1:],"),
     "v2-details": ("v2.DETAILS.pack(*self._spec.details)", "v2.DETAILS.pack(*self._spec.details)[:-1]"),
     "v2-digest": ("v2.digest(header,", "v2.digest(header._replace(address=0),"),
     "v2-addresses": ("self.write_weights(header.address,", "self.write_weights(header.address & ~1024,"),
     "v2-multiply": ("3 ** np.arange(v2.DIGITS)", "3 ** np.arange(v2.DIGITS)[::-1]"),
-    "v2-widths": ("@ self.vector[: header.words].ravel()", "@ self.vector[: header.words].ravel() % 65536"),
+    "v2-widths": ("self._sums(header, header.rows, 1),", "self._sums(header, header.rows, 1) % 65536,"),
     "v2-high-bytes": ("byte // 3**place % 3]", "byte // 3**place % 3 * (byte < 243)]"),
     "v2-whole-words": ("_whole_words(data, v2.WORD_BYTES)", "_whole_words(data + bytes(3), v2.WORD_BYTES)"),
-    "v2-past-the-end": ('v2.WORD_BYTES, b"\\0")', 'v2.WORD_BYTES, b"\\1")'),
+    "v2-past-the-end": ("(0, 0)))", "(0, 0)), constant_values=1)"),
     "v2-unused-fields": ("inside and header.words > 0\n", "inside and header.words > 0 and not header.rows\n"),
-    "v2-refusals": ("header.address < len(self.weights)", "header.address <= len(self.weights)"),
+    "v2-refusals": ("inside = header.address < self.capacity", "inside = header.address <= self.capacity"),
     "v2-request-tag": (
         "frame == v2.request(header, data, node_id, self.epoch, key)",
         "frame[:26] == v2.request(header, data, node_id, self.epoch, key)[:28]",
@@ -46,17 +47,32 @@ FAULTS = {
     "udp-no-version-1": ('self.resident.count_rejected()\n            return b""', "return self.answer(payload[2:23])"),
     "udp-short-info": ("len(payload) >= v2.INFO_ANSWER_SIZE", "len(payload) >= v2.INFO_ANSWER_SIZE - 1"),
     "udp-one-request-each": ("len(data) == header.length <= v2.MAX_DATA", "len(data) == header.length"),
+    "v3-bring-up": ("0 <= into_eye < EYE_TAPS", "0 <= into_eye < 2"),
+    "v3-opening": ("<< 16 * index for index in range(4)", "<< 16 * index for index in range(3)"),
+    "v3-memory-test": ("header.rows & PatternMode.INVERTED), range", "0), range"),
+    "v3-digest": ("v3.DIGEST_PADDING + super()", "super()"),
+    "v3-multiply": ("3 * results + sums[:, plane]", "results + 3**plane * sums[:, plane]"),
+    "v3-widths": ("v3.pack_results(results, header.width)", "v3.pack_results(results, header.width)[:-1] + bytes(1)"),
+    "v3-refusals": ("0 < rows * vectors <=", "0 < rows <="),
+    "v3-largest-request": ("(planes, v3.MOST_PLANES)", "(planes, v3.MOST_PLANES - (header.words > 99))"),
 }
+SAME_IN_VERSION_3 = ["unkeyed", "epoch", "details", "addresses", "request-tag", "replay"]
+SAME_IN_VERSION_3 += ["both-versions", "oversized-length", "flush"]
+FAULTS |= {f"v3-{name}": FAULTS[f"v2-{name}"] for name in SAME_IN_VERSION_3}
+FAULTS["v3-info"] = "*self._spec.limits,", "3, 60, *self._spec.limits[2:],"
+FAULTS["v3-full-buffer"] = "return inside and header.words > 0", "return inside and 0 < header.words < 8192"
 
 
-def faulty_node(old, new):
+def faulty_node(old, new, spec=SPEC):
     """A software node from a copy of its source, with one change."""
-    sources = [(ROOT / f"harness/trinet/virtual/{name}.py").read_text() for name in ("resident", "node")]
+    sources = [
+        (ROOT / f"harness/trinet/virtual/{name}.py").read_text() for name in ("sums", "resident", "dram", "node")
+    ]
     assert "".join(sources).count(old) == 1
     module = ModuleType("faulty")
     for source in sources:
-        exec(source.replace(old, new).replace("from trinet.virtual.resident import ResidentUnit", ""), vars(module))
-    return module.VirtualNode(SPEC)
+        exec(re.sub(r"(?m)^from trinet\.virtual.*", "", source.replace(old, new)), vars(module))
+    return module.VirtualNode(spec)
 
 
 def examined(node, network=None, only=()):
@@ -69,10 +85,14 @@ def failed(results):
     return [result.clause for result in results if result.result == "fail"]
 
 
+def udp_twin(clause):
+    return re.sub(r"^v\d", "udp", clause)
+
+
 @pytest.mark.parametrize("clause", FAULTS)
 def test_a_fault_fails_its_clause(clause):
-    over_udp = {clause.replace("v2-", "udp-")} & clause_names()
-    assert {clause, *over_udp} <= set(failed(examined(faulty_node(*FAULTS[clause]), only={clause, *over_udp})))
+    names = {clause, udp_twin(clause)} & clause_names()
+    assert names <= set(failed(examined(faulty_node(*FAULTS[clause], DDR3 if "v3" in clause else SPEC), only=names)))
 
 
 def test_a_node_that_holds_too_few_datagrams_fails():
@@ -90,8 +110,8 @@ def test_version_2_cannot_hide_behind_a_broken_info():
 
 
 def test_every_new_clause_has_a_fault():
-    tried = {*FAULTS, *(clause.replace("v2-", "udp-") for clause in FAULTS), "udp-window"}
-    assert {name for name in clause_names() if name.startswith(("v2-", "udp-"))} <= tried
+    tried = {*FAULTS, *map(udp_twin, FAULTS), "udp-window"}
+    assert {name for name in clause_names() if name.startswith(("v2-", "v3-", "udp-"))} <= tried
 
 
 @settings(max_examples=12)
@@ -99,6 +119,11 @@ def test_every_new_clause_has_a_fault():
 def test_an_honest_node_of_any_size_passes(weight_words, vector_words, request_buffer):
     node = VirtualNode(NodeSpec(weight_words=weight_words, vector_words=vector_words, request_buffer=request_buffer))
     assert verdict(examined(node)) == "pass"
+
+
+@pytest.mark.parametrize("kind", ["ddr3", "ddr3-32"])
+def test_an_honest_ddr3_node_passes(kind):
+    assert verdict(examined(VirtualNode(replace(DDR3, dram_bits=KINDS[kind].dram_bits)))) == "pass"
 
 
 def test_a_node_from_before_details_passes():
@@ -129,7 +154,7 @@ def test_a_served_node_is_tested_over_udp_with_its_key(key_file):
 def test_chosen_clauses_never_make_a_pass(capsys):
     assert main(["conform", "--port", "virtual", "--only", "v2-digest,mask"]) == 3
     assert capsys.readouterr().out.splitlines()[-1].startswith("INCOMPLETE: 3 of 37")
-    assert main(["conform", "--port", "virtual", "--only", "v3-digest"]) == 2
+    assert main(["conform", "--port", "virtual", "--only", "v4-digest"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -170,10 +195,12 @@ def test_info_shows_nothing_whose_tag_is_wrong(capsys, key_file):
         assert (main(["info", "--port", port, "--keys", str(key_file)]), capsys.readouterr().out) == (1, "")
 
 
-@pytest.mark.parametrize(("kind", "protocols"), [("mac32", 1), ("small", 2), ("resident", 3), ("ethernet", 3)])
+@pytest.mark.parametrize(
+    ("kind", "protocols"), [("mac32", 1), ("small", 2), ("resident", 3), ("ethernet", 3), ("ddr3", 3)]
+)
 def test_a_built_in_port_is_the_kind_of_node_that_it_names(capsys, tiny_path, kind, protocols):
     assert main(["info", "--port", f"virtual:{kind}", "--json"]) == 0
     (node,) = json.loads(capsys.readouterr().out)["nodes"]
-    assert (len(node["protocols"]), "ethernet" in node) == (protocols, kind == "ethernet")
+    assert (len(node["protocols"]), "ethernet" in node) == (protocols, kind in ("ethernet", "ddr3"))
     assert main(["generate", "a", "--tokens", "1", "--model", str(tiny_path), "--port", f"virtual:{kind}"]) == 0
     assert main(["info", "--port", f"virtual:{kind}x"]) == 2

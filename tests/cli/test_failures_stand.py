@@ -1,6 +1,7 @@
 """A failure that the host has seen is reported with status 1, and is never resumed to a pass, whatever comes next."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -9,13 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from logs import log_run, nodes
+from logs import log_run, nodes, places, read
 from precision_support import command
 from support import KEYS, Tampered, files_of_at_most, keyed_node, pty_for, tc02_bytes, trinet
 from trinet import Connection, Plan, RunLog, audit_log, run
 from trinet.core.errors import InputError
 from trinet.link.in_process import VirtualLink
 from trinet.log import container
+from trinet.log.records import Node
 
 EVIDENCE = "signed a wrong answer"
 
@@ -37,17 +39,23 @@ def on_port(tiny_path, key_file):
 
 
 @pytest.mark.parametrize("work", [("run",), ("generate", "a")])
-@pytest.mark.parametrize("room", [1024, 0], ids=["1,024 bytes", "just the header"])
+@pytest.mark.parametrize("room", [100, 0])
 def test_a_full_disk(tiny, tiny_path, on_port, tmp_path, work, room):
-    log = tmp_path / "log"
-    if not room:
-        trinet(*work, "--model", tiny_path, "--log", tmp_path / "whole")
-        whole = (tmp_path / "whole").read_bytes()
-        room = whole.index(b"=\n", whole.index("\N{EM DASH}".encode())) + 2 + 1
-    with pty_for(keyed_node("wrong-answer@10")) as port:
+    """The disk fills as the node lies. Any sooner, and the host might rightly stop before it saw the lie."""
+    log, node = tmp_path / "log", keyed_node("wrong-answer@0")
+    lie = node.lie
+
+    def fill_the_disk_and_lie(*arguments):
+        wait_for(lambda: places(read(log), Node))
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, [log.stat().st_size + room] * 2)
+        return lie(*arguments)
+
+    node.lie = fill_the_disk_and_lie
+    with pty_for(node) as port:
         options = *on_port(port), "--protocol", "mac32", "--log", log
-        result = trinet(*work, *options, preexec_fn=files_of_at_most(room))
-    assert (result.returncode, EVIDENCE in result.stderr, "cannot write the log" in result.stderr) == (1, True, True)
+        process = start(*work, *options, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        _, err = process.communicate()
+    assert (process.returncode, EVIDENCE in err, "cannot write the log" in err) == (1, True, True)
     assert audit_log(log, tiny).verdict == "fail"
     resumed = trinet("run", "--model", tiny_path, "--resume", log, "--log", tmp_path / "new")
     assert (resumed.returncode, "PASS" in resumed.stdout) == (2, False)

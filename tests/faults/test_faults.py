@@ -12,7 +12,7 @@ import trinet.session.breaks
 import trinet.session.conditions
 import trinet.session.session
 import trinet.verify.rows
-from support import PROTOCOLS, Tampered, keyed_node, pty_for, run_on
+from support import PROTOCOLS, Tampered, ddr3_node, keyed_node, pty_for, run_on
 from trinet import Plan
 from trinet.link.in_process import VirtualLink
 
@@ -56,8 +56,8 @@ def attempt(node, model, protocol, through="process", timeout=30, **options):
 
 @pytest.fixture
 def caught(request):
-    def check(fault, report, reason):
-        protocol = report.protocol or "resident"
+    def check(fault, report, reason, protocol=None):
+        protocol = protocol or report.protocol or "resident"
         assert set(report.tally.rejected) == {reason}
         assert report.verdict == ("incomplete" if reason == "hole" else "fail")
         request.node.user_properties.append(("fault", (fault, protocol, CHECKS[reason])))
@@ -182,6 +182,24 @@ def test_resident_fault(tiny, caught, fault, position, through):
     node = keyed_node(f"{fault}@{job_at(position, RESIDENT_FAULTS[fault])}")
     report = attempt(node, tiny, "resident", through, plan=WIDE)
     caught(fault, report, "tag" if fault == "replayed-load" else "result")
+
+
+DDR3_FAULTS = {
+    **{fault: reason for fault, (reason, _) in FAULTS.items()},
+    **dict.fromkeys([*RESIDENT_FAULTS, "cancelling-errors", "false-overflow"], "result"),
+    "replayed-load": "tag",
+}
+
+
+@everywhere
+@pytest.mark.parametrize("fault", DDR3_FAULTS)
+def test_fault_of_the_ddr3_node(tiny, caught, fault, position):
+    unharmed = ddr3_node(f"{fault}@999")
+    assert attempt(unharmed, tiny, "resident", plan=WIDE).verdict == "pass"
+    # The last VECTOR is the closing probe, which writes nothing.
+    count = unharmed.seen - (fault == "stale-vector")
+    report = attempt(ddr3_node(f"{fault}@{job_at(position, count)}"), tiny, "resident", plan=WIDE)
+    caught(fault, report, DDR3_FAULTS[fault], "ddr3")
 
 
 def without(function, text, replacement, monkeypatch, *users):

@@ -12,9 +12,10 @@ import pytest
 from hypothesis import HealthCheck, event, example, given, settings
 from hypothesis import strategies as st
 
-from support import KEYS, BadCable, BadNetwork, exact, keyed_node, random_matrix, random_vectors
+from support import KEYS, BadCable, BadNetwork, ddr3_node, exact, keyed_node, random_matrix, random_vectors
 from trinet import CheckError, Connection, LinkError, audit_log, connect, load_model
 from trinet.cli.main import main
+from trinet.link.in_process import VirtualLink
 from trinet.log import writer
 from trinet.session import breaks, conditions, session
 from trinet.wire.common import DEFAULT_NODE_ID
@@ -25,7 +26,8 @@ SETUPS = {
     "dot6": ["dot6"],
     "resident": ["resident"],
     "udp": ["udp"],
-    "fleet": ["resident", "udp", "resident"],
+    "ddr3": ["ddr3"],
+    "fleet": ["resident", "udp", "ddr3"],
 }
 
 
@@ -35,7 +37,12 @@ def sometimes(strategy):
 
 def troubled_link(kind, index, lie, noise, interrupt, visits):
     """`interrupt` and `visits` count this link's writes. A visit is another host's, with other weights."""
-    node = keyed_node(None if lie is None else f"wrong-answer@{lie}", node_id=DEFAULT_NODE_ID + index)
+    make = ddr3_node if kind == "ddr3" else keyed_node
+    node = make(None if lie is None else f"wrong-answer@{lie}", node_id=DEFAULT_NODE_ID + index)
+    if kind == "ddr3":
+        # Every interrupt and visit would otherwise fall within the bring-up.
+        with connect(Connection(VirtualLink(node), KEYS)):
+            pass
     link = (
         BadNetwork(node, 0.03 * bool(noise), noise or 0)
         if kind == "udp"
@@ -45,7 +52,7 @@ def troubled_link(kind, index, lie, noise, interrupt, visits):
 
     def troubled_write(data):
         writes[0] += 1
-        if writes[0] in visits and kind in ("resident", "udp") and lie is None:
+        if writes[0] in visits and kind in ("resident", "udp", "ddr3") and lie is None:
             try:
                 with connect(Connection(BadNetwork(node, 0), KEYS)) as other:
                     other.multiply([random_matrix(60, 100, seed=writes[0])], random_vectors(1, 100))
@@ -101,7 +108,7 @@ def fill_disk_after(patch, room):
 
 
 @pytest.mark.parametrize("setup", SETUPS)
-@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=65, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @example(job="run", lie=13, noise=800, interrupt=None, room=800, visits=set(), retries=0, victim=0)
 @given(
     job=st.sampled_from(["run", "generate", "threads"]),

@@ -12,9 +12,9 @@ import second_implementation as plain
 from second_implementation import VECTORS
 from tiny_models import network_of, relative_error
 from trinet import CpuEngine, Decoder, InputError
+from trinet.core.jit import address, entry
 from trinet.inference.tables import tables
 from trinet.kernels import fixed_point, layers
-from trinet.kernels.jit import address, entry
 from trinet.model.quantise import to_norm
 from trinet.model.rope import rope_frequencies
 

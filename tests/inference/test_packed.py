@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from tiny_models import Tiny, Type, logits_of
 from trinet import Connection, CpuEngine, Decoder, InputError, Matrix, Plan, connect, load_model, run
 from trinet.core import threads
+from trinet.core.jit import entry
 from trinet.core.matrix import PackedMatrix
 from trinet.core.packing import pack
 from trinet.kernels import crew
-from trinet.kernels.jit import entry
 from trinet.kernels.packed import multiply
 from trinet.kernels.projection import project
 from trinet.model import load, store
@@ -156,9 +156,11 @@ def test_a_cache_that_is_full_or_cannot_be_written_only_costs_time(large, tmp_pa
     assert [large(path)[1] for _ in range(2)] == [True, True]
 
 
-def test_the_row_check_of_a_run_takes_its_weights_from_the_file(large, tmp_path):
+@pytest.mark.parametrize("port", ["virtual", "virtual:resident"])
+def test_the_row_check_of_a_run_takes_its_weights_from_the_file(large, tmp_path, port):
     model, _ = large(Tiny().write_gguf(tmp_path / "model.gguf", Type.TQ2_0))
     plan, matrix = Plan(["wq"], [0], act="int8"), model.matrices[0]
-    assert run(plan, Connection(protocol="resident"), model).verdict == "pass"
-    vars(matrix).update(_stored=PackedMatrix(Matrix(0, "wq", -matrix.weights)).packed)
-    assert set(run(plan, Connection(protocol="resident"), model).tally.rejected) == {"row_sum"}
+    assert run(plan, Connection(port, protocol="resident"), model).verdict == "pass"
+    negated = PackedMatrix(Matrix(0, "wq", -matrix.weights)).packed
+    vars(matrix).update(_stored=negated, packed=negated)
+    assert set(run(plan, Connection(port, protocol="resident"), model).tally.rejected) == {"row_sum"}

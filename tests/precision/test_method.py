@@ -169,7 +169,7 @@ def test_the_forecast_leaves_room_and_ignores_slices_that_are_not_required():
 def test_memory_is_counted_as_the_nodes_fill_it(encoder):
     planes = [1, 2, 3, 4, 5, 2, 3]
     network = encoder.network(planes)
-    with connect(Connection("virtual")) as engine:
+    with connect(Connection("virtual:resident")) as engine:
         Decoder(network, engine).advance([1])
         used = engine._memory._used
     assert fullest_node(SHAPE, [planes], 1) * WEIGHT_WORDS == pytest.approx(used)

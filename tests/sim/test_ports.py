@@ -113,7 +113,7 @@ def test_datagrams_that_find_no_room_are_dropped_whole_and_counted():
         ask(node.uart, SETKEY, 19)
         twin = twin_of(node.datagram(info), NodeSpec.weight_words)
         # The digest keeps the core busy while the loads arrive. Three fit, and so does the short one after the rest.
-        work = [(v2.Header(Op.DIGEST, 1, words=8000), b"")]
+        work = [(v2.Header(Op.DIGEST, 1, words=24_000), b"")]
         work += [(v2.Header(Op.LOAD, nonce, 1024), os.urandom(1024)) for nonce in range(2, 8)]
         work += [(v2.Header(Op.DIGEST, 8, words=256), b"")]
         requests = [v2.request(header, data, DEFAULT_NODE_ID, twin.resident.epoch, KEY) for header, data in work]

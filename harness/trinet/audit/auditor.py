@@ -114,7 +114,7 @@ class Auditor:
                 replay.ledger.join(record)
                 if self._tags:
                     self._tags.require_key(record.node)
-            case records.Chunks() | records.Sparse() | records.Blocks():
+            case records.Chunks() | records.Sparse() | records.Blocks() | records.Passes():
                 self._working = True
                 replay.add_receipts(index, record)
                 timeline.add(timeline.microseconds, "receipts", len(record.tags) // TAG_SIZE)

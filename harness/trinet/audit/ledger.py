@@ -12,11 +12,13 @@ from trinet.core.task import node_name
 from trinet.core.text import quoted
 from trinet.engine.work import Stack, chunk_jobs, height
 from trinet.log.finding import Finding, require
-from trinet.log.records import Blocks, Node, Part, ReceiptRecord, Span, Sparse
+from trinet.log.records import Blocks, Node, Part, Passes, ReceiptRecord, Span, Sparse
 from trinet.wire.common import TAG_SIZE
 
 NONCE_SIZE = 4
 KEPT_STACKS = 2048
+BLOCKS, PASSES = -2, -3
+"""In place of a version 1 opcode, for the receipts of versions 2 and 3."""
 
 
 class RowCounts:
@@ -54,7 +56,7 @@ class Share:
 @dataclass
 class _Progress:
     span: Span
-    op: int | None
+    op: int
     lanes: list[int]
     """The next row of each vector, or for version 1 the next job of them all."""
     length: int
@@ -111,8 +113,13 @@ class Ledger:
         """Says whether these are the last receipts of their span."""
         span, stack = receipts.span, self.stack(receipts.span)
         require(span.node in self.nodes and not self.nodes[span.node].lost, "receipts come from an absent node")
-        if isinstance(receipts, Blocks):
-            op, lanes, length = None, span.count, height(stack)
+        width = 1
+        if isinstance(receipts, Passes):
+            op, lanes, length = PASSES, span.count, sum(part.rows for part in span.parts)
+            lane, width, first, size = receipts.vector, receipts.vectors, receipts.first_row, sum(receipts.blocks)
+            count = len(receipts.blocks)
+        elif isinstance(receipts, Blocks):
+            op, lanes, length = BLOCKS, span.count, height(stack)
             lane, first, size = receipts.vector, receipts.first_row, receipts.rows
             count = -(-size // receipts.block_rows)
         else:
@@ -129,9 +136,10 @@ class Ledger:
             progress = self._latest[span.node] = _Progress(span, op, [0] * lanes, length)
         require((progress.span, progress.op) == (span, op), "receipts of the work before this are missing")
         # No vector gets ahead of the one before it.
-        follows = lane < lanes and first == progress.lanes[lane] and first + size <= [length, *progress.lanes][lane]
+        in_place = progress.lanes[lane : lane + width] == [first] * width
+        follows = in_place and first + size <= [length, *progress.lanes][lane]
         require(follows, "receipts are missing, repeated or out of order")
-        progress.lanes[lane] += size
+        progress.lanes[lane : lane + width] = [first + size] * width
         self.nodes[span.node].receipts += count
         if progress.finished:
             self._credit(span)

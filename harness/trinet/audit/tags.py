@@ -9,10 +9,11 @@ from trinet.core.errors import InputError
 from trinet.core.task import node_name
 from trinet.core.trits import Integers, Trits, cut, pack_pairs, to_digits
 from trinet.engine.pages import row_words, vector_writes
+from trinet.engine.row_pages import exact_product, padded_words, rows_of
 from trinet.engine.work import Stack, chunks_a_row, height, locate_row, row_name, stacked_trits
 from trinet.log.finding import Finding, require
-from trinet.log.records import Blocks, Chunks, ReceiptRecord, Sparse
-from trinet.wire import v1, v2
+from trinet.log.records import Blocks, Chunks, Passes, ReceiptRecord, Sparse
+from trinet.wire import v1, v2, v3
 from trinet.wire.common import MAGIC, TAG_SIZE, Answers, Op, Status, sign_all
 
 JOBS_AT_ONCE = 1 << 15
@@ -92,7 +93,10 @@ class TagCheck:
     def check(self, index: int, receipts: ReceiptRecord, stack: Stack, vectors: Integers, digits: int) -> None:
         """`vectors` are those of the receipts' span. The ledger has checked that the jobs lie within it."""
         node = receipts.span.node
-        if isinstance(receipts, Blocks):
+        if isinstance(receipts, Passes):
+            own = vectors[receipts.vector : receipts.vector + receipts.vectors]
+            messages, rows = _pass_messages(receipts, stack, own, self._keys[node])
+        elif isinstance(receipts, Blocks):
             messages, rows = _block_messages(receipts, stack, vectors[receipts.vector], self._keys[node])
         else:
             jobs = receipted_jobs(index, receipts, stack, vectors, digits)
@@ -124,26 +128,63 @@ def _chunk_messages(receipts: Chunks | Sparse, jobs: LoggedChunks, planes: int) 
     return v1.messages(receipts.op, payloads, answers, stored), jobs.rows
 
 
+class _Multiply(NamedTuple):
+    """A request as it must have been, but for its nonce, and the body of its right answer."""
+
+    header: v2.Header
+    data: bytes
+    body: bytes
+
+
 def _block_messages(receipts: Blocks, stack: Stack, vector: Integers, key: bytes) -> Signed:
-    node, epoch = receipts.span.node, int.from_bytes(receipts.epoch, "little")
     words, width = row_words(stack), v2.width_for(int(np.abs(vector.astype(np.int64)).sum()))
-    writes = vector_writes(to_digits(vector, v2.DIGITS), receipts.write_words)
-    first_nonce, starts = int.from_bytes(receipts.first_nonce, "little"), range(0, receipts.rows, receipts.block_rows)
-    fits = len(writes) <= first_nonce <= 2**64 - len(starts) and receipts.address + receipts.rows * words <= 2**32
+    trits = stacked_trits(stack, receipts.first_row, receipts.first_row + receipts.rows)
+    right, starts = np.einsum("rc,c->r", trits, vector.astype(np.int32)), range(0, receipts.rows, receipts.block_rows)
+    requests = []
+    for start in starts:
+        block = right[start : start + receipts.block_rows]
+        header = v2.Header(Op.MULTIPLY, 0, 0, receipts.address + start * words, words, len(block), width)
+        requests.append(_Multiply(header, b"", v2.pack_results(block, width)))
+    messages = _messages(receipts, vector[None], words, requests, receipts.address + receipts.rows * words, key)
+    return messages, receipts.first_row + np.array(starts)
+
+
+def _pass_messages(receipts: Passes, stack: Stack, vectors: Integers, key: bytes) -> Signed:
+    words, row, address = padded_words(stack, receipts.burst_words), receipts.first_row, receipts.address
+    right = exact_product(rows_of(stack, row, row + sum(receipts.blocks)), vectors)
+    requests, starts = [], []
+    for rows in receipts.blocks:
+        planes, *others = {part.planes for part in rows_of(stack, row, row + rows)}
+        body, right = v3.pack_results(right[:rows], receipts.bits), right[rows:]
+        require(not others, "a block has rows with different numbers of planes")
+        require(not body[-1], "a result overflows its bits, so its answer gave none")
+        header = v2.Header(Op.MULTIPLY, 0, v3.SHAPE.size, address, words, 0, receipts.bits)
+        requests.append(_Multiply(header, v3.SHAPE.pack(rows, planes, len(vectors)), body))
+        starts.append(height(rows_of(stack, 0, row)))
+        row, address = row + rows, address + rows * planes * words
+    return _messages(receipts, vectors, words, requests, address, key), np.array(starts)
+
+
+def _messages(
+    receipts: Blocks | Passes, vectors: Integers, words: int, requests: list[_Multiply], end: int, key: bytes
+) -> list[bytes]:
+    """`end` is the address after the last row."""
+    node, epoch = receipts.span.node, int.from_bytes(receipts.epoch, "little")
+    writes, first_nonce = (
+        vector_writes(vectors, words, receipts.write_words),
+        int.from_bytes(receipts.first_nonce, "little"),
+    )
+    fits = len(writes) <= first_nonce <= 2**64 - len(requests) and end <= 2**32
     require(fits, "its nonces or addresses do not fit a request")
 
-    def tagged(header: v2.Header, data: bytes = b"") -> bytes:
+    def tagged(header: v2.Header, data: bytes) -> bytes:
         return v2.request(header, data, node, epoch, key)[len(MAGIC) : v2.REQUEST_OVERHEAD]
 
     weights_stamp, vector_stamp = v2.STAMPS.unpack(receipts.stamps)
     for nonce, (address, data) in enumerate(writes, first_nonce - len(writes)):
         vector_stamp = v2.stamped(vector_stamp, tagged(v2.Header(Op.VECTOR, nonce, len(data), address), data))
-    stamps, messages = v2.STAMPS.pack(weights_stamp, vector_stamp), []
-    trits = stacked_trits(stack, receipts.first_row, receipts.first_row + receipts.rows)
-    right = np.einsum("rc,c->r", trits, vector.astype(np.int32))
-    for nonce, start in enumerate(starts, first_nonce):
-        block = right[start : start + receipts.block_rows]
-        header = v2.Header(Op.MULTIPLY, nonce, 0, receipts.address + start * words, words, len(block), width)
-        body = v2.pack_results(block, width)
-        messages.append(v2.answer_message(node, epoch, tagged(header), stamps, Status.OK, body))
-    return messages, receipts.first_row + np.array(starts)
+    stamps = v2.STAMPS.pack(weights_stamp, vector_stamp)
+    return [
+        v2.answer_message(node, epoch, tagged(header._replace(nonce=nonce), data), stamps, Status.OK, body)
+        for nonce, (header, data, body) in enumerate(requests, first_nonce)
+    ]

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from trinet.core.text import printable
@@ -48,6 +48,21 @@ def spinner(message: str) -> AbstractContextManager[object]:
     from rich.console import Console
 
     return Console(stderr=True).status(message)
+
+
+def duration(seconds: float) -> str:
+    units = ("days", 86_400), ("h", 3600), ("min", 60), ("s", 0.5)
+    name, size = next(((name, max(size, 1)) for name, size in units if seconds >= 2 * size), ("ms", 1e-3))
+    return f"{float(f'{seconds / size:.2g}'):,g} {name}"
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> list[str]:
+    """As a table, whose first `left` columns are set to the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        for row in rows
+    ]
 
 
 class Stages:

@@ -23,6 +23,7 @@ COMMANDS = {
     "score": "measure a text's bits per byte and perplexity, with every matrix product verified",
     "chat": "talk to a model, with every matrix product verified",
     "serve": "answer OpenAI's API, with a signed statement in every reply",
+    "estimate": "say which builds hold a model, and what a load and a token would take",
     "audit": "check a log or a statement, with no node and no trust in whoever wrote it",
     "report": "audit a log or a statement, and write the verdict as one HTML page",
     "proof": "make or check the proof that one record is in a log",

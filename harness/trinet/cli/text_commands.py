@@ -104,6 +104,7 @@ def conclude(
             f"logits    sha256 {work.logits_sha256}",
             f"checks    {tally.receipts:,} receipts with {probes:,} conformance probes, {tally.retries:,} retries",
             f"traffic   {tally.bytes_sent:,} bytes sent and {tally.bytes_received:,} received",
+            *outcome.memory_lines,
             *([f"energy    {outcome.energy.describe('token', tokens)}"] if outcome.energy else []),
             *log_line(figures.get("log")),
             *([f"statement {figures['statement']}"] if figures.get("statement") else []),

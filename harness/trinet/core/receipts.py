@@ -47,7 +47,26 @@ class BlockReceipts(NamedTuple):
     """The words in each of the vector's requests."""
 
 
-Receipts = ChunkReceipts | BlockReceipts
+class PassReceipts(NamedTuple):
+    """Consecutive receipts of version 3, for the vectors of one pass. Rows are counted with their planes joined."""
+
+    operands: Operands
+    vector: int
+    vectors: int
+    first_row: int
+    blocks: list[int]
+    """The rows of each."""
+    bits: int
+    burst_words: int
+    write_words: int
+    epoch: int
+    first_nonce: int
+    address: int
+    stamps: bytes
+    tags: bytes
+
+
+Receipts = ChunkReceipts | BlockReceipts | PassReceipts
 
 
 class Product(NamedTuple):

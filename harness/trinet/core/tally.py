@@ -23,7 +23,7 @@ class Tally:
     receipts: int = 0
     """Accepted answers to jobs."""
     setup_receipts: int = 0
-    """Accepted answers to requests that prepare the node: SETX, LOAD, VECTOR, DIGEST and the closing probe."""
+    """Accepted answers that prepare the node, such as LOAD and VECTOR, and those set aside for an overflow."""
     retries: int = 0
     bytes_sent: int = 0
     bytes_received: int = 0

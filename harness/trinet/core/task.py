@@ -34,6 +34,11 @@ class Peer:
     """Its first failed check. It is not used after that."""
     dropped: str | None = None
     """Why a fleet stopped using it."""
+    memory: str | None = None
+    """What was learnt of its weights' memory: its margins, or after a wrong answer, whether it still holds them."""
+    weights_placed: int = 0
+    weights_multiplied: int = 0
+    """Trits that have been loaded or found loaded, and that have met a vector. They are for showing progress."""
 
     def __str__(self) -> str:
         return f"node {node_name(self.node_id or 0)} on {self.port}"

@@ -8,20 +8,24 @@ from xml.etree import ElementTree
 
 from trinet.core.errors import InputError
 from trinet.core.task import node_name
-from trinet.diagnose import v1_clauses, v2_clauses
+from trinet.diagnose import v1_clauses, v2_clauses, v3_clauses
 from trinet.diagnose.examiner import MissingAnswer, Violation
-from trinet.diagnose.v2_examiner import UdpExaminer, V2Examiner
+from trinet.diagnose.v2_examiner import V2Examiner
+from trinet.diagnose.v3_examiner import examiner_for
 from trinet.link.base import Link
 from trinet.session.breaks import Break
 from trinet.session.channel import Channel
 from trinet.session.greeting import greet
 from trinet.session.v1_groups import Nonces, Probes
+from trinet.wire import v2, v3
 from trinet.wire.common import Op, Status
 
 AnyClause = Callable[[Any], None]
 UDP_ATTEMPTS = 4
 """A clause fails for a missing datagram only if it misses one this many times running."""
-UDP_CLAUSES: list[AnyClause] = [*v2_clauses.ON_ANY_LINK, *v2_clauses.OVER_UDP]
+ON_ANY_LINK: dict[int, list[Any]] = {v2.VERSION: v2_clauses.ON_ANY_LINK, v3.VERSION: v3_clauses.ON_ANY_LINK}
+ALWAYS_TRIED: list[AnyClause] = [v1_clauses.setkey, v3_clauses.bring_up]
+"""The others need what these leave."""
 NEED_NO_KEY: list[AnyClause] = [v1_clauses.unkeyed_status, v2_clauses.unkeyed, v1_clauses.setkey, v2_clauses.epoch]
 
 
@@ -44,31 +48,30 @@ class Examination:
         self._keys, self._timeout, self._only = dict(keys), timeout, only
         self._nonces = Nonces()
         self.covered: list[str] = []
-        """What has been tested: `version 1`, `version 2` and `UDP`."""
+        """What has been tested: `version 1`, `version 2` or `version 3`, and `UDP`."""
 
     def over_uart(self, link: Link, just_powered: bool) -> Iterator[ClauseResult]:
         channel = Channel(link, self._timeout)
         self.covered.append("version 1")
         try:
-            node_id, keyed = self._greet(channel, Op.MAC32)
-            has_dot6, has_version_2 = (
-                not isinstance(greet(channel, self._nonces, op)[0], Probes) for op in (Op.DOT6, Op.INFO)
-            )
+            node_id, keyed, _ = self._greet(channel, Op.MAC32)
+            has_dot6 = not isinstance(greet(channel, self._nonces, Op.DOT6)[0], Probes)
+            *_, version = self._greet(channel, Op.INFO)
         except Break as broken:
             wording = "A MAC32, a DOT6 and an INFO each get an answer with their nonce."
             yield ClauseResult("answering", wording, "fail", broken.failure.detail)
             return
-        self.covered += ["version 2"] * has_version_2
+        self.covered += [f"version {version}"] * (version > 1)
         if keyed and node_id not in self._keys and not just_powered:
             raise InputError("the node already has a key: reset it, or give that key with --keys")
-        node = V2Examiner(link, node_id, self._keys.get(node_id) if keyed else None, self._timeout, has_dot6)
-        for clause in _uart_clauses(has_version_2, just_powered):
-            name, wording = _name(clause, "v2-" * _is_version_2(clause)), clause.__doc__ or ""
+        node = examiner_for(link, version, node_id, self._keys.get(node_id) if keyed else None, self._timeout, has_dot6)
+        for clause in _uart_clauses(version, just_powered):
+            name, wording = _name(clause, f"v{version}-" * _is_tagged(clause)), clause.__doc__ or ""
             if clause in v1_clauses.NEED_DOT6 and not has_dot6:
                 yield ClauseResult(name, wording, "absent", "the node answers SETX and DOT6 as MAC32")
             elif clause in NEED_NO_KEY and keyed and node_id in self._keys:
                 yield ClauseResult(name, wording, "skipped", "the node already has a key")
-            elif self._is_left_out(name) and clause is not v1_clauses.setkey:
+            elif self._is_left_out(name) and clause not in ALWAYS_TRIED:
                 yield ClauseResult(name, wording, "skipped")
             elif violation := _violation(clause, node):
                 yield ClauseResult(name, wording, "fail", str(violation))
@@ -83,7 +86,7 @@ class Examination:
         self.covered.append("UDP")
         for attempt in reversed(range(UDP_ATTEMPTS)):
             try:
-                node_id, keyed = self._greet(Channel(link, self._timeout), Op.INFO)
+                node_id, keyed, version = self._greet(Channel(link, self._timeout), Op.INFO)
                 break
             except Break as broken:
                 if not attempt:
@@ -94,10 +97,10 @@ class Examination:
         if not keyed or node_id not in self._keys:
             lack = "--keys has no key for it" if keyed else "it has no key; name its serial port with --port too"
             raise InputError(f"node {node_name(node_id)} answers on {link.name}, but {lack}")
-        node = UdpExaminer(link, node_id, self._keys[node_id], self._timeout)
-        for clause in UDP_CLAUSES:
+        node = examiner_for(link, version, node_id, self._keys[node_id], self._timeout)
+        for clause in _udp_clauses(max(version, v2.VERSION)):
             name, wording = _name(clause, "udp-"), clause.__doc__ or ""
-            if self._is_left_out(name):
+            if self._is_left_out(name) and clause not in ALWAYS_TRIED:
                 yield ClauseResult(name, wording, "skipped")
                 continue
             for _ in range(UDP_ATTEMPTS):
@@ -105,31 +108,37 @@ class Examination:
                     break
             yield ClauseResult(name, wording, "fail" if violation else "pass", str(violation or ""))
 
-    def _greet(self, channel: Channel, op: Op) -> tuple[int, bool]:
-        """The id that the node gives, and whether it says that it has a key. The clauses check both."""
+    def _greet(self, channel: Channel, op: Op) -> tuple[int, bool, int]:
+        """The id that the node gives, whether it says that it has a key, and its version. The clauses check them."""
         question, raw = greet(channel, self._nonces, op)
         answer = question.read(raw[: question.answer_ends[0]])
-        return int(answer.node_id[0]), bool(answer.status[0] == Status.OK)
+        version = 1 if isinstance(question, Probes) else v3.VERSION if answer.body[0] == v3.VERSION else v2.VERSION
+        return int(answer.node_id[0]), bool(answer.status[0] == Status.OK), version
 
     def _is_left_out(self, name: str) -> bool:
         return bool(self._only) and name not in self._only
 
 
 def clause_names() -> set[str]:
-    over_uart = [*_uart_clauses(True, True), *_uart_clauses(False, True)]
-    names = {_name(clause, "v2-" * _is_version_2(clause)) for clause in over_uart}
-    return names | {_name(clause, "udp-") for clause in UDP_CLAUSES}
+    over_uart = [(version, clause) for version in (1, *ON_ANY_LINK) for clause in _uart_clauses(version, True)]
+    names = {_name(clause, f"v{version}-" * _is_tagged(clause)) for version, clause in over_uart}
+    return names | {_name(clause, "udp-") for version in ON_ANY_LINK for clause in _udp_clauses(version)}
 
 
-def _uart_clauses(has_version_2: bool, just_powered: bool) -> list[AnyClause]:
+def _uart_clauses(version: int, just_powered: bool) -> list[AnyClause]:
     clauses = [*[v1_clauses.power_up_memory] * just_powered, *NEED_NO_KEY, *v1_clauses.KEYED]
-    if not has_version_2:
-        return [*(clause for clause in clauses if not _is_version_2(clause)), v1_clauses.reserved_opcodes]
-    return [*clauses, *[v2_clauses.power_up_memory] * just_powered, *v2_clauses.ON_ANY_LINK, *v2_clauses.ON_A_UART]
+    if version == 1:
+        return [*(clause for clause in clauses if not _is_tagged(clause)), v1_clauses.reserved_opcodes]
+    power_up = [v2_clauses.power_up_memory] * (just_powered and version == v2.VERSION)
+    return [*clauses, *power_up, *ON_ANY_LINK[version], *v2_clauses.ON_A_UART]
 
 
-def _is_version_2(clause: AnyClause) -> bool:
-    return clause.__module__ == v2_clauses.__name__
+def _udp_clauses(version: int) -> list[AnyClause]:
+    return [*ON_ANY_LINK[version], *v2_clauses.OVER_UDP]
+
+
+def _is_tagged(clause: AnyClause) -> bool:
+    return clause.__module__ != v1_clauses.__name__
 
 
 def _name(clause: AnyClause, prefix: str) -> str:
@@ -138,7 +147,7 @@ def _name(clause: AnyClause, prefix: str) -> str:
 
 def _violation(clause: AnyClause, node: V2Examiner) -> Violation | None:
     try:
-        if _is_version_2(clause):
+        if _is_tagged(clause):
             node.adopt_state()
             clause(node)
             node.check_state()

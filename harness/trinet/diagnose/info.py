@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address
 from typing import Any
 
-from trinet.core.errors import CheckError, LinkError
+from trinet.core.errors import CheckError, InputError, LinkError
 from trinet.core.task import node_name
 from trinet.diagnose.examiner import MissingAnswer, Violation
-from trinet.diagnose.v2_examiner import COUNTERS, examiner_for
+from trinet.diagnose.v2_examiner import COUNTERS
+from trinet.diagnose.v3_examiner import V3Examiner, examiner_for
+from trinet.engine.version_3 import Version3Engine
+from trinet.session.bring_up import Eye, eyes_in, margins_in_words
 from trinet.session.channel import DEFAULT_TIMEOUT
 from trinet.session.session import Session
-from trinet.wire import v2
+from trinet.wire import v2, v3
+from trinet.wire.common import Op
 from trinet.wire.node import FRACTION_BITS, PROTOCOLS
 
 LINK_UP = 1 << 2
@@ -23,24 +27,33 @@ SPEEDS = {
 """By the bit of IEEE 802.3's register 5 with which the far end offers each, the preferred one first."""
 
 
-def describe(session: Session) -> dict[str, Any]:
+def describe(session: Session, test_memory: bool = False) -> dict[str, Any]:
     """Every answer's tag is checked, though nothing can check the figures."""
     session.open()
     identity = session.identity
     assert identity.signer
+    if test_memory:
+        if not identity.info or identity.info.version != v3.VERSION:
+            raise InputError(f"{session.peer} has no DRAM to test")
+        Version3Engine(session, afresh=True)
+        session.greet_again()
+        session.open()
     protocols = PROTOCOLS if identity.info else PROTOCOLS[: 1 + bool(identity.has_dot6)]
     found = {"answerer": session.link.answerer, "node_id": node_name(identity.signer.node_id), "protocols": protocols}
     if identity.info is None:
         return found
-    node = examiner_for(
-        session.link, identity.signer.node_id, identity.signer.key, session.policy.timeout or DEFAULT_TIMEOUT
-    )
-    node.state = info = identity.info
+    info, timeout = identity.info, session.policy.timeout or DEFAULT_TIMEOUT
+    node = examiner_for(session.link, info.version, identity.signer.node_id, identity.signer.key, timeout)
+    node.state = info
     try:
         details = node.ask_details()
+        dram = node.ask_memory(Op.SETUP) if isinstance(node, V3Examiner) else None
     except Violation as violation:
         raise (LinkError if isinstance(violation, MissingAnswer) else CheckError)(str(violation)) from None
-    sizes = {name: getattr(info, name) for name in ("weight_words", "vector_words", *COUNTERS)}
+    sizes = {name: getattr(info, name) for name in ("version", "weight_words", "vector_words", *COUNTERS)}
+    if dram:
+        lanes = [eye._asdict() | {"margin_ps": eye.margin_ps} for eye in eyes_in(dram.notes)]
+        sizes |= {"weight_words": dram.dram_words, "dram": {"open": bool(info.weight_words), "lanes": lanes}}
     return found | sizes | (_from_details(details) if details else {})
 
 
@@ -73,6 +86,10 @@ def in_words(node: dict[str, Any]) -> Iterator[str]:
     if "weight_words" in node:
         weights, columns = (node[name] * v2.WORD_TRITS for name in ("weight_words", "vector_words"))
         yield f"memory: {weights:,} weights, in rows of up to {columns:,}"
+        if dram := node.get("dram"):
+            margins = margins_in_words([Eye(*(lane[name] for name in Eye._fields)) for lane in dram["lanes"]])
+            state = f"open, with margins of {margins}" if margins else "open, as a model that needs no levelling"
+            yield f"DDR3: {state if dram['open'] else 'closed; the first work, or --test-memory, starts and tests it'}"
         yield f"errors: {', '.join(f'{node[name]} ' + name.replace('_', ' ') for name in COUNTERS)}"
     if "clock_hz" in node:
         yield f"clock: {node['clock_hz'] / 1e6:g} MHz, at {node['lanes']} weights a clock"

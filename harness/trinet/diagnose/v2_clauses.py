@@ -18,7 +18,7 @@ MOST_AT_ONCE = 16
 """So many answers with no body fit in a USB bridge."""
 
 
-def _write(node: V2Examiner, op: Op, address: int, data: bytes) -> None:
+def write(node: V2Examiner, op: Op, address: int, data: bytes) -> None:
     size = v2.WORD_BYTES if op == Op.LOAD else v2.VECTOR_WORD_BYTES
     step = node.most_data // size * size
     for at in range(0, len(data), step):
@@ -27,7 +27,8 @@ def _write(node: V2Examiner, op: Op, address: int, data: bytes) -> None:
 
 def _fill(node: V2Examiner, op: Op, words: int, address: int = 0) -> None:
     size = v2.WORD_BYTES if op == Op.LOAD else v2.VECTOR_WORD_BYTES
-    _write(node, op, address, bytes(node.random.randrange(ALL_MINUS + 1) for _ in range(words * size)))
+    size *= node.state.burst_words
+    write(node, op, address, bytes(node.random.randrange(ALL_MINUS + 1) for _ in range(words * size)))
 
 
 def _multiply(node: V2Examiner, words: int, rows: int = 1, address: int = 0) -> None:
@@ -35,7 +36,7 @@ def _multiply(node: V2Examiner, words: int, rows: int = 1, address: int = 0) -> 
 
 
 def _a_load(node: V2Examiner) -> tuple[v2.Header, bytes]:
-    data = node.random.randbytes(2 * TAG_SIZE)
+    data = node.random.randbytes(4 * TAG_SIZE)
     return node.header(Op.LOAD, 0, data), data
 
 
@@ -56,7 +57,7 @@ def power_up_memory(node: V2Examiner) -> None:
     """The weights and the vector are zero at power-up."""
     for address in 0, node.state.weight_words // 2, node.state.weight_words - 1:
         node.do(Op.DIGEST, address, words=8)
-    _write(node, Op.LOAD, 0, bytes([ALL_PLUS] * 8))
+    write(node, Op.LOAD, 0, bytes([ALL_PLUS] * 8))
     _multiply(node, 2)
 
 
@@ -101,8 +102,8 @@ def multiply(node: V2Examiner) -> None:
 def widths(node: V2Examiner) -> None:
     """A result is exact in the largest width, and is cut to a smaller one."""
     words = min(6, node.state.vector_words)
-    _write(node, Op.LOAD, 0, bytes([ALL_PLUS] * 4 * words + [ALL_MINUS] * 4 * words))
-    _write(node, Op.VECTOR, 0, bytes([ALL_PLUS] * v2.VECTOR_WORD_BYTES * words))
+    write(node, Op.LOAD, 0, bytes([ALL_PLUS] * 4 * words + [ALL_MINUS] * 4 * words))
+    write(node, Op.VECTOR, 0, bytes([ALL_PLUS] * v2.VECTOR_WORD_BYTES * words))
     for width in range(1, min(node.state.max_width, 8) + 1):
         node.do(Op.MULTIPLY, 0, b"", words, 2, width)
 
@@ -110,10 +111,10 @@ def widths(node: V2Examiner) -> None:
 def high_bytes(node: V2Examiner) -> None:
     """A byte above 242 holds the trits of that byte less 243, and is digested as it was sent."""
     high = bytes(range(ALL_MINUS + 1, 256)) * 8
-    _write(node, Op.LOAD, 0, high[:16])
+    write(node, Op.LOAD, 0, high[:16])
     node.do(Op.DIGEST, words=4)
     for vector in bytes([ALL_PLUS] * v2.VECTOR_WORD_BYTES), high[: v2.VECTOR_WORD_BYTES]:
-        _write(node, Op.VECTOR, 0, vector)
+        write(node, Op.VECTOR, 0, vector)
         _multiply(node, 1, 4)
 
 
@@ -229,7 +230,7 @@ def full_buffer(node: V2Examiner) -> None:
 
 def both_versions(node: V2Examiner) -> None:
     """Requests of both versions are answered in their order, and data may hold the magic."""
-    data = MAGIC * 2
+    data = MAGIC * 2 * node.state.burst_words
     node.ask_all(node.any_mac32(), node.admitted(node.header(Op.LOAD, 0, data), data))
     node.ask_all(node.admitted(node.header(Op.DIGEST, words=1)), node.any_mac32())
 

@@ -1,11 +1,11 @@
 """Keeps the state that version 2's specification gives a node, and so knows what each request must bring back."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from trinet.diagnose.examiner import Examiner, Exchange, MissingAnswer, Violation, compare
-from trinet.link.base import Link
 from trinet.link.udp import DatagramLink
-from trinet.wire import v2
+from trinet.wire import v2, v3
 from trinet.wire.common import MAGIC, TAG_SIZE, ZERO_KEY, Op, Status, sign
 
 COUNTERS = ("framing_errors", "overruns", "rejected_requests")
@@ -48,16 +48,20 @@ class V2Examiner(Examiner):
 
     def ask_details(self) -> v2.Details | None:
         """None from a node that refuses the operation, as it may."""
-        header = self.header(Op.DETAILS)
-        request = self.tagged(header)
-        self.state = self.state._replace(last_nonce=header.nonce)
+        body = self.ask_for_body(self.header(Op.DETAILS), b"", v2.DETAILS.size)
+        return None if body is None else v2.Details(*v2.DETAILS.unpack(body))
+
+    def ask_for_body(self, header: v2.Header, data: bytes, size: int) -> bytes | None:
+        """One that only the node can know. All the rest of its answer is checked."""
+        request = self.tagged(header, data)
+        self._carried_out(header, request)
         got = self.round_trip(request, v2.ANSWER_OVERHEAD)
         if got[1:2] == bytes([Status.REFUSED]):
-            compare(got, self._signed(request, Status.REFUSED, b""))
+            compare(got, self._signed(request, Status.REFUSED if header.op == Op.DETAILS else Status.OK, b""))
             return None
-        got += b"" if self.link.datagrams else self.read(header.answer_size - len(got))
-        compare(got, self._signed(request, Status.OK, got[_BODY].ljust(v2.DETAILS.size, b"\0")[: v2.DETAILS.size]))
-        return v2.Details(*v2.DETAILS.unpack(got[_BODY]))
+        got += b"" if self.link.datagrams else self.read(v2.ANSWER_OVERHEAD + size - len(got))
+        compare(got, self._signed(request, Status.OK, got[_BODY].ljust(size, b"\0")[:size]))
+        return got[_BODY]
 
     def round_trip(self, request: bytes, size: int) -> bytes:
         self.link.write(request)
@@ -94,28 +98,38 @@ class V2Examiner(Examiner):
 
     def admitted(self, header: v2.Header, data: bytes = b"") -> Exchange:
         """A rightly tagged request and its right answer. What the request does to the node is noted here too."""
-        request, state = self.tagged(header, data), self.state
-        self.state = state._replace(last_nonce=header.nonce)
-        if not self.in_range(header):
+        request, state, body = self.tagged(header, data), self.state, b""
+        if not self.in_range(header, data):
+            self.state = state._replace(last_nonce=header.nonce)
             return self._signed(request, Status.REFUSED, b"")
-        tag, body = int.from_bytes(request[v2.REQUEST_OVERHEAD - TAG_SIZE : v2.REQUEST_OVERHEAD], "little"), b""
+        self._carried_out(header, request)
         if header.op == Op.LOAD:
-            self._weights |= _words(data, v2.WORD_BYTES, range(header.address, state.weight_words))
-            self.state = self.state._replace(weights_stamp=state.weights_stamp ^ tag)
+            whole = data[: len(data) - len(data) % (state.burst_words * v2.WORD_BYTES)]
+            self._weights |= _words(whole, v2.WORD_BYTES, range(header.address, state.weight_words))
         elif header.op == Op.VECTOR:
             self._vector |= _words(data, v2.VECTOR_WORD_BYTES, range(header.address, state.vector_words))
-            self.state = self.state._replace(vector_stamp=state.vector_stamp ^ tag)
         elif header.op == Op.MULTIPLY:
-            sums = (self._row_sum(header.address + row * header.words, header.words) for row in range(header.rows))
-            body = b"".join((value % 256**header.width).to_bytes(header.width, "little") for value in sums)
+            body = self._results(header, data)
         else:
-            memory = b"".join(
-                self._weights.get(header.address + at, bytes(v2.WORD_BYTES)) for at in range(header.words)
-            )
-            body = v2.digest(header, memory, self.node_id, state.epoch, self.key or ZERO_KEY)
+            body = v2.digest(header, self._digested(header), self.node_id, state.epoch, self.key or ZERO_KEY)
         return self._signed(request, Status.OK, body)
 
-    def in_range(self, header: v2.Header) -> bool:
+    def _carried_out(self, header: v2.Header, request: bytes) -> None:
+        state, tag = self.state, int.from_bytes(request[v2.REQUEST_OVERHEAD - TAG_SIZE : v2.REQUEST_OVERHEAD], "little")
+        self.state = state._replace(
+            last_nonce=header.nonce,
+            weights_stamp=state.weights_stamp ^ tag * (header.op in v3.WEIGHT_WRITES),
+            vector_stamp=state.vector_stamp ^ tag * (header.op == Op.VECTOR),
+        )
+
+    def _results(self, header: v2.Header, data: bytes) -> bytes:
+        sums = (self._row_sum(header.address + row * header.words, header.words) for row in range(header.rows))
+        return b"".join((value % 256**header.width).to_bytes(header.width, "little") for value in sums)
+
+    def _digested(self, header: v2.Header) -> bytes:
+        return b"".join(self._weights.get(header.address + at, bytes(v2.WORD_BYTES)) for at in range(header.words))
+
+    def in_range(self, header: v2.Header, data: bytes = b"") -> bool:
         state = self.state
         inside = header.address < state.weight_words
         shape = 0 < header.words <= state.vector_words and header.rows > 0 and 0 < header.width <= state.max_width
@@ -127,10 +141,11 @@ class V2Examiner(Examiner):
         }
         return ranges.get(header.op, False)
 
-    def _row_sum(self, address: int, words: int) -> int:
+    def _row_sum(self, address: int, words: int, vector: int = 0) -> int:
         total = 0
         for column in range(words):
-            weights, digits = _trits(self._weights.get(address + column, b"")), _trits(self._vector.get(column, b""))
+            weights = _trits(self._weights.get(address + column, b""))
+            digits = _trits(self._vector.get(vector + column, b""))
             for at, digit in enumerate(digits if weights else ()):
                 place, trit = divmod(at, v2.WORD_TRITS)
                 total += weights[trit] * digit * 3**place
@@ -185,10 +200,6 @@ class UdpExaminer(V2Examiner):
         return list(answers.values())
 
 
-def examiner_for(link: Link, node_id: int, key: bytes | None, timeout: float) -> V2Examiner:
-    return (UdpExaminer if link.datagrams else V2Examiner)(link, node_id, key, timeout)
-
-
 def _words(data: bytes, size: int, addresses: range) -> dict[int, bytes]:
     return {
         address: data[at : at + size]
@@ -196,5 +207,6 @@ def _words(data: bytes, size: int, addresses: range) -> dict[int, bytes]:
     }
 
 
+@lru_cache(1024)
 def _trits(packed: bytes) -> list[int]:
     return [(0, 1, -1)[byte // 3**place % 3] for byte in packed for place in range(5)]

@@ -1,13 +1,13 @@
 """The groups of the resident protocol, and what their accepted answers mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
 from trinet.core.receipts import BlockReceipts
-from trinet.engine.pages import Page
+from trinet.engine.pages import Page, PlanePage
 from trinet.engine.work import Work, row_name
 from trinet.session.v2_groups import Requester, V2Group
 from trinet.wire import v2
@@ -16,39 +16,44 @@ from trinet.wire.common import TAG_SIZE, Answers, Op
 NAMED_ROWS = 4
 
 
+def name_wrong_rows(rows: Sequence[tuple[str, int, int]]) -> str:
+    """From each one's name, the result that came and the right one."""
+    named = [f"{name} is {got}, where {due} is right" for name, got, due in rows[:NAMED_ROWS]]
+    return "; ".join(named) + (f"; and {len(rows) - NAMED_ROWS} more rows" if len(rows) > NAMED_ROWS else "")
+
+
 class DigestCheck(V2Group):
-    """Asks for digests of a page's place in memory, to learn what needs no loading."""
+    """Asks for digests of spans of a page's place in memory, and tells `found` of each whether it holds the weights."""
 
     is_progress = True
 
-    def __init__(self, requester: Requester, page: Page, words: int) -> None:
-        self._page, self._offsets, self._signer = page, sorted(page.unchecked), requester.signer
-        requests = (
-            requester.request(Op.DIGEST, page.address + offset, words=min(words, page.words - offset))
-            for offset in self._offsets
-        )
+    def __init__(
+        self, requester: Requester, page: Page, offsets: Sequence[int], words: int, found: Callable[[range, bool], None]
+    ) -> None:
+        self._page, self._requester, self._found = page, requester, found
+        self._spans = [range(offset, min(offset + words, page.words)) for offset in offsets]
+        requests = (requester.request(Op.DIGEST, page.address + span.start, words=len(span)) for span in self._spans)
         super().__init__(requester.epoch, requests)
 
     def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:
-        page, signer = self._page, self._signer
         for index in np.flatnonzero(accepted).tolist():
-            offset, header = self._offsets[index], self.sent[index].header
-            page.unchecked.remove(offset)
-            due = v2.digest(header, page.span(offset, header.words), signer.node_id, self.epoch, signer.key)
-            if answers.body.reshape(-1, TAG_SIZE)[index].tobytes() == due:
-                page.unloaded.difference_update(range(offset, offset + header.words))
+            span = self._spans[index]
+            due = self._requester.digest(self.sent[index].header, self._page.span(span.start, len(span)))
+            self._found(span, answers.body.reshape(-1, TAG_SIZE)[index].tobytes() == due)
 
 
 class Loads(V2Group):
     is_progress = True
 
-    def __init__(self, requester: Requester, page: Page, offsets: Sequence[int], words: int) -> None:
-        self._page, self._offsets = page, offsets
+    def __init__(
+        self, requester: Requester, page: Page, offsets: Sequence[int], words: int, done: Callable[[list[int]], None]
+    ) -> None:
+        self._offsets, self._done = offsets, done
         requests = (requester.request(Op.LOAD, page.address + offset, page.span(offset, words)) for offset in offsets)
         super().__init__(requester.epoch, requests)
 
     def credit(self, answers: Answers, accepted: NDArray[np.bool_]) -> None:
-        self._page.unloaded.difference_update(self._offsets[index] for index in np.flatnonzero(accepted).tolist())
+        self._done([self._offsets[index] for index in np.flatnonzero(accepted).tolist()])
 
 
 class RowBlocks(V2Group):
@@ -61,7 +66,7 @@ class RowBlocks(V2Group):
         requester: Requester,
         work: Work,
         vector: int,
-        page: Page,
+        page: PlanePage,
         page_start: int,
         first_row: int,
         size: int,
@@ -69,7 +74,7 @@ class RowBlocks(V2Group):
     ) -> None:
         """`stamps` are from before the vector was sent."""
         self._stamps, self._write_words = stamps, requester.max_data // v2.VECTOR_WORD_BYTES
-        self._work, self._vector, self._page, self._size = work, vector, page, size
+        self._work, self._vector, self.page, self._size = work, vector, page, size
         self._rows, self._stack_row = slice(first_row, None), page_start + first_row
         rows = len(page.trits)
         words = page.words // rows
@@ -90,7 +95,7 @@ class RowBlocks(V2Group):
         return v2.unpack_results(answers.body, self._width)
 
     def wrong(self, answers: Answers, authentic: bool) -> NDArray[np.bool_]:
-        page, vector, results = self._page, self._work.vectors[self._vector], self.results(answers)
+        page, vector, results = self.page, self._work.vectors[self._vector], self.results(answers)
         # Unsigned results never meet the secrets, so that nobody can try guesses against them.
         if authentic and self._rows.start == 0 and page.passes_freivalds(vector, results):
             return np.zeros(len(self), np.bool_)
@@ -100,10 +105,9 @@ class RowBlocks(V2Group):
         return np.asarray(np.logical_or.reduceat(wrong_rows, np.arange(0, len(results), self._size)))
 
     def mismatch(self, answers: Answers, index: int) -> str:
-        got, due = self.results(answers), self._page.recompute(self._work.vectors[self._vector], self._rows)
+        got, due = self.results(answers), self.page.recompute(self._work.vectors[self._vector], self._rows)
         rows = [row for row in np.flatnonzero(got != due).tolist() if row // self._size == index]
-        named = [f"{self._name(row)} is {got[row]}, where {due[row]} is right" for row in rows[:NAMED_ROWS]]
-        return "; ".join(named) + (f"; and {len(rows) - NAMED_ROWS} more rows" if len(rows) > NAMED_ROWS else "")
+        return name_wrong_rows([(self._name(row), got[row], due[row]) for row in rows])
 
     def where(self, index: int) -> str:
         rows, vector = self.sent[index].header.rows, self._work.first_vector + self._vector

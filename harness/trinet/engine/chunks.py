@@ -1,6 +1,6 @@
 """Products on protocol version 1, where a row is the sum of its chunks' dot products."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -94,8 +94,9 @@ class ChunkEngine(NodeEngine):
     def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int:
         return chunk_jobs(CHUNK_OPS[self.protocol], stack, vectors * digits)
 
-    def _resume(self) -> None:
+    def _prepare(self) -> Iterable[RequestGroup]:
         self._group_size = SMALLEST_GROUP
+        return ()
 
     def _split(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Groups start small and grow, so that a noisy line wastes little and a clean one costs little."""

@@ -61,6 +61,10 @@ class Fleet(NodeBackedEngine):
         self._retired: set[NodeEngine] = set()
         self._threads, self._turn = NodeThreads(nodes), Lock()
 
+    @property
+    def nodes(self) -> Sequence[NodeEngine]:
+        return self._nodes
+
     def enrol(self, task: Task) -> None:
         for node in self._living:
             node.enrol(task)

@@ -27,12 +27,17 @@ class Freivalds:
 
         self._largest_operand = largest_operand
         self._largest_result = largest(matrix.planes) * largest_operand * matrix.columns
-        if (matrix.rows * self._largest_result).bit_length() + SECRET_BITS > 63:
+        if not self.can_check(matrix, largest_operand):
             raise ValueError("the sums of this check would not fit 64 bits")
         secrets = np.frombuffer(os.urandom(2 * SECRETS * matrix.rows), np.uint16).reshape(matrix.rows, -1)
         self._secrets, whole = secrets.astype(np.int64), matrix.whole
         self._projection = projection = project(whole.packed, matrix.first_row - whole.first_row, secrets.T).T.copy()
         self._largest_projection = int(np.abs(projection).max())
+
+    @staticmethod
+    def can_check(matrix: Matrix, largest_operand: int) -> bool:
+        largest_sum = matrix.rows * largest(matrix.planes) * largest_operand * matrix.columns
+        return largest_sum.bit_length() + SECRET_BITS <= 63
 
     def accepts(self, vectors: Integers, results: Integers) -> bool:
         """Whether `results` is `vectors @ weights.T`."""
@@ -48,7 +53,7 @@ class Freivalds:
 
 def _product(left: Integers, right: NDArray[np.int64], largest_term: int) -> NDArray[np.int64]:
     """`left @ right`. BLAS is several times faster on a batch, and is used where float64 holds every sum exactly."""
-    if left.ndim == 1 or largest_term * len(right) > 1 << 53:
+    if left.size == len(right) or largest_term * len(right) > 1 << 53:
         return left.astype(np.int64, copy=False) @ right
     factors, step = right.astype(float), max(1, _TILE // len(right))
     tiles = [left[row : row + step].astype(float) @ factors for row in range(0, len(left), step)]

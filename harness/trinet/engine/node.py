@@ -24,6 +24,10 @@ class NodeEngine(NodeBackedEngine):
         self.session, self.peer, self.answerer = session, session.peer, session.link.answerer
         self.task, self._turn = session.state.task, Lock()
 
+    @property
+    def nodes(self) -> Sequence["NodeEngine"]:
+        return [self]
+
     @abstractmethod
     def count_jobs(self, stack: Stack, vectors: int, digits: int) -> int: ...
 
@@ -40,8 +44,14 @@ class NodeEngine(NodeBackedEngine):
         """One request that does no work."""
 
     @abstractmethod
-    def _resume(self) -> None:
-        """Called before planning, at the start and after each break."""
+    def _prepare(self) -> Iterable[RequestGroup | None]:
+        """What goes ahead of the plan, at the start and after each break."""
+
+    def examine_memory(self) -> None:
+        """Called as work ends, however it does, to say more of any wrong answer."""
+
+    def _jobs_in(self, work: Work) -> int:
+        return self.count_jobs(work.stack, len(work.vectors), work.digit_count)
 
     def _accepted(self, judgement: Judgement) -> None:
         """Called after each group, for what its accepted answers show of the node's state."""
@@ -65,10 +75,15 @@ class NodeEngine(NodeBackedEngine):
 
     def work_through(self, workload: Workload, task: Task) -> Generator[Work, None, None]:
         self.jobs = self.count_workload(workload)
-        for work in self._stream(workload.works(), task, task.on_receipts, closing_probe=True):
-            if task.keeps_receipts and work.finished and work.complete()[0].all():
-                task.on_results(work.operands, work.products()[0])
-            yield work
+        try:
+            for work in self._stream(workload.works(), task, task.on_receipts, closing_probe=True):
+                if task.keeps_receipts and work.finished and work.complete()[0].all():
+                    task.on_results(work.operands, work.products()[0])
+                yield work
+        except (CheckError, LinkError):
+            self.examine_memory()
+            raise
+        self.examine_memory()
 
     def product(self, matrices: Sequence[Matrix], vectors: Integers, task: Task) -> Product:
         work, receipts = Work(matrices, vectors, skips_zeros=True), list[Receipts]()
@@ -78,6 +93,8 @@ class NodeEngine(NodeBackedEngine):
                 for _ in self._stream([work], task, receipts.append):
                     self.raise_if_failed()
             except BaseException as error:
+                if isinstance(error, Exception):
+                    self.examine_memory()
                 if not isinstance(error, LinkError):
                     self._forget_state()
                 if isinstance(error, Exception):
@@ -85,6 +102,7 @@ class NodeEngine(NodeBackedEngine):
                 raise
         if not all(rows.all() for rows in work.complete()):
             raise CheckError("a result lacks one of its receipts")
+        self.peer.weights_multiplied += work.sums.size * work.vectors.shape[1]
         return Product(work.products(), receipts + self._closing_receipts(work) if task.keeps_receipts else ())
 
     def raise_if_failed(self) -> None:
@@ -102,11 +120,11 @@ class NodeEngine(NodeBackedEngine):
         waiting, open_works = iter(works), deque[Work]()
 
         def plan() -> Iterator[RequestGroup | None]:
-            self._resume()
+            yield from self._prepare()
             for work in list(open_works):
                 yield from self._plan(work)
             for work in waiting:
-                work.jobs = self.count_jobs(work.stack, *work.digits.shape[:2])
+                work.jobs = self._jobs_in(work)
                 work.jobs_a_row, work.node_id = self._jobs_a_row(work), self.peer.node_id or 0
                 open_works.append(work)
                 yield from self._plan(work)

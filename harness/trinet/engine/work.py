@@ -1,6 +1,7 @@
 """One product on its way through a node."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -75,8 +76,7 @@ class Work:
     ) -> None:
         self.stack, self.vectors = operands(matrices, vectors, digits)
         self.first_vector, self.skips_zeros = first_vector, skips_zeros
-        self.digits = to_digits(self.vectors, digits).swapaxes(0, 1)
-        """Vectors by digits by columns."""
+        self.digit_count = digits
         self.sums = np.zeros((len(self.vectors), height(self.stack)), np.int64)
         self.counted = np.zeros(self.sums.shape, np.int32)
         """Accepted jobs behind each sum."""
@@ -85,6 +85,13 @@ class Work:
         self.jobs, self.settled = -1, 0
         """Jobs that are skipped are counted here too."""
         self.node_id = 0
+        self.next_place, self.overflowed = (0, 0, 0), False
+        """In version 3: the page's first row, the vector and the row that are due; and whether they need more bits."""
+
+    @cached_property
+    def digits(self) -> Trits:
+        """Vectors by digits by columns."""
+        return to_digits(self.vectors, self.digit_count).swapaxes(0, 1)
 
     @property
     def finished(self) -> bool:
@@ -94,9 +101,20 @@ class Work:
     def operands(self) -> Operands:
         return Operands(self.node_id, self.stack, range(self.first_vector, self.first_vector + len(self.vectors)))
 
+    def add_rows(self, first: int, vectors: range, results: Integers, good: NDArray[np.bool_] | None) -> None:
+        """Results whose planes are joined already, rows by vectors. Only the `good` rows count, or with None, all."""
+        chosen = slice(vectors.start, vectors.stop)
+        for sums, counted in zip(self._by_matrix(self.sums), self._by_matrix(self.counted), strict=True):
+            start, stop = max(first, 0), min(first + len(results), sums.shape[1])
+            if start < stop:
+                own = slice(start - first, stop - first)
+                sums[chosen, start:stop, 0] += results[own].T if good is None else results[own].T * good[own]
+                counted[chosen, start:stop] += 1 if good is None else good[own, None]
+            first -= sums.shape[1]
+
     def products(self) -> list[NDArray[np.int64]]:
         """Each matrix's results, vectors by rows."""
-        return [from_digits(np.moveaxis(planes, -1, 0)) for planes in self._by_matrix(self.sums)]
+        return [from_digits(planes.transpose(2, 0, 1)) for planes in self._by_matrix(self.sums)]
 
     def complete(self) -> list[NDArray[np.bool_]]:
         """Which of those results have an accepted receipt for every one of their jobs."""

@@ -41,6 +41,7 @@ class Worker:
                     deliver(work)
         except (CheckError, LinkError) as error:
             self.error = error
+            self.node.examine_memory()
 
 
 class NodeThreads:

@@ -56,6 +56,11 @@ class NodeBackedEngine(Engine):
     task: Task
     """The one that `multiply` is counted for."""
 
+    @property
+    @abstractmethod
+    def nodes(self) -> Sequence["NodeBackedEngine"]:
+        """Each node's own engine."""
+
     def multiply(self, matrices: Sequence[Matrix], vectors: Integers) -> list[NDArray[np.int64]]:
         return self.product(matrices, vectors, self.task).results
 

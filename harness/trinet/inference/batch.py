@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.errors import InputError
+from trinet.core.jit import address
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.packing import TILE_ROWS, padded
 from trinet.core.trits import Int64s, Integers
@@ -14,7 +15,6 @@ from trinet.engine.base import Engine
 from trinet.inference.cache import Cache
 from trinet.inference.program import Program, program_of
 from trinet.kernels.crew import rescale_all, run
-from trinet.kernels.jit import address
 from trinet.kernels.product import BYTES_HEAD
 from trinet.kernels.tables import PHASES, TOKEN, Phase
 from trinet.model.network import Network

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.jit import address
 from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.packing import TILE_COLUMNS, TILE_ROWS, padded
 from trinet.inference.tables import tables
-from trinet.kernels.jit import address
 from trinet.kernels.tables import JOB, MATRIX, STEP, Then
 from trinet.model.architectures.block import ATTENTION, HEAD_NORMS, SUBLAYERS
 from trinet.model.network import Layer, Network, Norm, Scales

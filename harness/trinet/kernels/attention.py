@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.jit import Record, int64, kernel, view
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.packing import TILE_COLUMNS, TILE_ROWS
 from trinet.core.trits import Int64s
 from trinet.kernels.fixed_point import FRACTION_BITS, copy, narrow, peak, rescale, shift
 from trinet.kernels.instructions import bit_length
-from trinet.kernels.jit import Record, int64, kernel, view
 from trinet.kernels.layers import TABLE_END, TABLE_STEP_BITS
 from trinet.kernels.product import multiply_block
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from trinet.core.jit import address, entry, int64, kernel, view
 from trinet.core.threads import usable_threads
 from trinet.core.trits import Int64s
 from trinet.kernels.fixed_point import rescale
 from trinet.kernels.instructions import atomic_add, atomic_load, atomic_store
-from trinet.kernels.jit import address, entry, int64, kernel, view
 from trinet.kernels.steps import count_pieces, do_piece
 from trinet.kernels.tables import JOB, PHASES, STEP
 

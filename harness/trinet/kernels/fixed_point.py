@@ -1,9 +1,9 @@
 """The shifts of docs/numeric-contract.md, on one token's values and in place."""
 
+from trinet.core.jit import kernel
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.trits import Int64s
 from trinet.kernels.instructions import bit_length
-from trinet.kernels.jit import kernel
 
 FRACTION_BITS, VALUE_BITS = CONTRACT.fraction_bits, CONTRACT.value_bits
 

@@ -6,11 +6,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.jit import kernel, view
 from trinet.core.numeric_contract import CONTRACT
 from trinet.core.trits import Int64s
 from trinet.kernels.fixed_point import FRACTION_BITS, VALUE_BITS, integer_sqrt, narrow, peak, rescale, shift
 from trinet.kernels.instructions import bit_length
-from trinet.kernels.jit import kernel, view
 
 NORM_INPUT_BITS, NORM_RECIPROCAL_BITS = CONTRACT.norm_input_bits, CONTRACT.norm_reciprocal_bits
 CODE_INPUT_BITS, STEP_BITS = CONTRACT.code_input_bits, CONTRACT.step_bits

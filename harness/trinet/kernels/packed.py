@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.jit import address
 from trinet.core.packing import TILE_COLUMNS, TILE_ROWS, Packed, padded
 from trinet.core.trits import Int64s, Integers
 from trinet.kernels.crew import run
-from trinet.kernels.jit import address
 from trinet.kernels.tables import JOB, MATRIX, STEP, Phase
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from trinet.core.jit import kernel, view
 from trinet.core.packing import TILE_COLUMNS, TILE_ROWS
 from trinet.kernels.instructions import AS_BYTES, BATCHES, add_tile
-from trinet.kernels.jit import kernel, view
 
 WORD_BYTES = 2 * TILE_COLUMNS
 BYTES_HEAD = 64

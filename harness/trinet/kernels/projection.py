@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from trinet.core.jit import address, entry, view
 from trinet.core.packing import FIELDS, TILE_COLUMNS, TILE_ROWS, Packed, padded
 from trinet.core.trits import Int64s
-from trinet.kernels.jit import address, entry, view
 
 
 def project(weights: Packed, first_row: int, vectors: NDArray[np.uint16]) -> Int64s:

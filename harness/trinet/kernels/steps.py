@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from trinet.core.jit import Record, int64, kernel, view
 from trinet.core.packing import TILE_COLUMNS, TILE_ROWS
 from trinet.core.trits import Int64s
 from trinet.kernels.attention import attend, remember
 from trinet.kernels.fixed_point import VALUE_BITS, copy, peak, rescale
 from trinet.kernels.instructions import AS_BYTES, BYTE_LANES, bit_length
-from trinet.kernels.jit import Record, int64, kernel, view
 from trinet.kernels.layers import gated, normalise, quantise
 from trinet.kernels.product import BYTES_HEAD, WORD_BYTES, multiply_block, to_bytes
 from trinet.kernels.tables import MATRIX, TOKEN, Phase, Then

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from trinet.kernels.jit import record
+from trinet.core.jit import record
 
 
 class Then(IntEnum):

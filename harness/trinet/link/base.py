@@ -35,6 +35,8 @@ class Link(ABC):
     """What is at the far end, in words for a verdict line."""
     datagrams = False
     """Whether requests travel one by one, on a network that loses some as a matter of course."""
+    baud: int | None = None
+    """Of a serial line."""
     cancelled = False
     """Set by another thread, to end a wait as Ctrl-C would end one in the main thread."""
 

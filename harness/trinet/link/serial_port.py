@@ -18,10 +18,12 @@ _WINDOWS_ERRORS = {"PermissionError": errno.EBUSY, "FileNotFoundError": errno.EN
 
 
 class SerialLink(Link):
+    baud: int
+
     def __init__(self, name: str, baud: int, *, rtscts: bool = False, timeout: float = 3) -> None:
         self.name = name
         self.answerer = f"the node on port {name}"
-        self._baud, self._rtscts, self._timeout = baud, rtscts, timeout
+        self.baud, self._rtscts, self._timeout = baud, rtscts, timeout
         try:
             self._stream = open_stream(name, baud, rtscts, timeout)
         except Exception as error:
@@ -44,7 +46,7 @@ class SerialLink(Link):
         while True:
             self.raise_if_cancelled()
             try:
-                self._stream = open_stream(self.name, self._baud, self._rtscts, self._timeout)
+                self._stream = open_stream(self.name, self.baud, self._rtscts, self._timeout)
                 return
             except Exception as error:
                 if time.monotonic() >= deadline:
@@ -74,7 +76,7 @@ class SerialLink(Link):
             return f"port {self.name} is busy: another program has it open"
         if code == errno.EACCES:
             return f"no permission to open port {self.name}; on Linux, join the group that owns it (often dialout)"
-        return f"cannot open port {self.name} at {self._baud:,} baud: {error}"
+        return f"cannot open port {self.name} at {self.baud:,} baud: {error}"
 
 
 def keeps_a_key_private(name: str) -> bool:

@@ -1,8 +1,8 @@
 """Version 2 over UDP: one request or answer a datagram, put back in order."""
 
+import selectors
 import socket
 from abc import abstractmethod
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from trinet.core.errors import InputError
@@ -28,7 +28,7 @@ class DatagramLink(Link):
         """By nonce, in the order of the requests."""
         self._given_up: dict[bytes, bytes | None] = {}
         self._slowest = 0.0
-        self._silences = 0
+        self._silences, self._overdue = 0, b""
 
     @abstractmethod
     def _send(self, datagram: bytes) -> None: ...
@@ -58,30 +58,36 @@ class DatagramLink(Link):
             self._answers = {}
             self._post(data.ljust(v2.INFO_ANSWER_SIZE, b"\0"))
             return
-        self._given_up = {}
-        while data:
-            size = v2.request_size(data)
-            self._post(data[:size])
-            data = data[size:]
+        self._given_up, start = {}, 0
+        while start < len(data):
+            self._post(data[start : (start := start + v2.request_size(data, start))])
 
     def read(self, wanted: int, timeout: float) -> bytes:
-        started = self.now()
+        answers, ready, size = self._answers, [], 0
+        while answers and size < wanted and (answer := self._await(nonce := next(iter(answers)), timeout)):
+            del answers[nonce]
+            ready.append(answer)
+            size += len(answer)
+        return b"".join(ready)
+
+    def _await(self, nonce: bytes, timeout: float) -> bytes | None:
+        """An answer that was waited for in vain is not waited for again."""
+        if (answer := self._answers[nonce]) or nonce == self._overdue:
+            return answer
         # Waiting out the whole timeout for each lost datagram would take for ever.
         patience = min(timeout, max(MIN_PATIENCE, PATIENCE_FACTOR * self._slowest) * 2**self._silences)
-        while self._answers:
-            if answer := self._answers[nonce := next(iter(self._answers))]:
-                del self._answers[nonce]
-                self._slowest, self._silences = max(self.now() - started, self._slowest * PATIENCE_DECAY), 0
-                return answer
-            if (left := started + patience - self.now()) <= 0:
-                break
+        started = now = self.now()
+        while now < started + patience:
             self.raise_if_cancelled()
-            if datagram := self._receive(left):
-                for awaited in self._answers, self._given_up:
-                    if awaited.get(datagram[v2.NONCE_IN_ANSWER], b"") is None:
-                        awaited[datagram[v2.NONCE_IN_ANSWER]] = datagram
-        self._silences = min(self._silences + 1, 20)
-        return b""
+            datagram, now = self._receive(started + patience - now), self.now()
+            if datagram and (echo := datagram[v2.NONCE_IN_ANSWER]) == nonce:
+                self._slowest, self._silences = max(now - started, self._slowest * PATIENCE_DECAY), 0
+                return datagram
+            for awaited in (self._answers, self._given_up) if datagram else ():
+                if awaited.get(echo, b"") is None:
+                    awaited[echo] = datagram
+        self._silences, self._overdue = min(self._silences + 1, 20), nonce
+        return None
 
     def leftovers(self) -> bytes:
         return b"".join(filter(None, [*self._given_up.values(), *self._answers.values()]))
@@ -105,19 +111,25 @@ class UdpLink(DatagramLink):
             self._socket = socket.socket(family, kind)
             # Once connected, the system drops datagrams from any other address.
             self._socket.connect(address)
+            self._socket.setblocking(False)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot open port {name}: {error}") from error
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
 
     def close(self) -> None:
+        self._selector.close()
         self._socket.close()
 
     def _send(self, datagram: bytes) -> None:
         # An ICMP error, which anyone can forge, is treated as one more lost datagram.
-        with suppress(OSError):
+        try:  # noqa: SIM105
             self._socket.send(datagram)
+        except OSError:
+            pass
 
     def _receive(self, timeout: float) -> bytes | None:
-        with suppress(OSError):
-            self._socket.settimeout(min(timeout, POLL_SECONDS))
-            return self._socket.recv(MAX_DATAGRAM)
-        return None
+        try:
+            return self._socket.recv(MAX_DATAGRAM) if self._selector.select(min(timeout, POLL_SECONDS)) else None
+        except OSError:
+            return None

@@ -13,7 +13,7 @@ from trinet.core.challenge import new_challenge
 from trinet.core.errors import InputError, why_stopped
 from trinet.core.matrix import Matrix
 from trinet.core.numeric_contract import CONTRACT
-from trinet.core.receipts import ChunkReceipts, Operands, Product, Receipts
+from trinet.core.receipts import BlockReceipts, ChunkReceipts, Operands, Product, Receipts
 from trinet.core.tally import Failure
 from trinet.core.task import Consequence, Energy, Peer, Ruling, Task
 from trinet.core.trits import Integers
@@ -156,7 +156,7 @@ class Log(Task):
             self._note((records.Chunks if receipts.jobs is None else records.Sparse)(span, **fields))
         else:
             fields |= {name: fields[name].to_bytes(8, "little") for name in ("epoch", "first_nonce")}
-            self._note(records.Blocks(span, **fields))
+            self._note((records.Blocks if isinstance(receipts, BlockReceipts) else records.Passes)(span, **fields))
 
     def on_results(self, operands: Operands, results: Integers) -> None:
         self._note(records.Results(self._span(operands), narrowed(results).tobytes()))

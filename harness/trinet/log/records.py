@@ -13,13 +13,14 @@ from trinet.core.text import quoted
 from trinet.core.trits import Integers
 from trinet.inference.request import Message, Role, TextRequest
 from trinet.log.finding import Finding, require
-from trinet.wire import v2
+from trinet.wire import v2, v3
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Word = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Rows = Annotated[int, Meta(ge=1, le=2**32 - 1)]
 Long = Annotated[bytes, Meta(min_length=8, max_length=8)]
 Tags = Annotated[bytes, Meta(min_length=8, max_length=1 << 20)]
+Stamps = Annotated[bytes, Meta(min_length=v2.STAMPS.size, max_length=v2.STAMPS.size)]
 Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Seed = Annotated[str, Meta(pattern=r"\A-?[0-9]{1,100}\Z")]
 LONGEST_LABEL = 2000
@@ -156,9 +157,25 @@ class Blocks(Fields, tag="blocks", frozen=True, omit_defaults=True):
     epoch: Long
     first_nonce: Long
     address: Word
-    stamps: Annotated[bytes, Meta(min_length=v2.STAMPS.size, max_length=v2.STAMPS.size)]
+    stamps: Stamps
     tags: Tags
     write_words: Annotated[int, Meta(ge=1, le=42)] = 42
+
+
+class Passes(Fields, tag="passes", frozen=True):
+    span: Span
+    vector: Word
+    vectors: Annotated[int, Meta(ge=1, le=255)]
+    first_row: Word
+    blocks: Annotated[list[Annotated[int, Meta(ge=1, le=0xFFFF)]], Meta(min_length=1)]
+    bits: Annotated[int, Meta(ge=1, le=v3.MOST_BITS)]
+    burst_words: Literal[1, 2, 4, 8]
+    write_words: Annotated[int, Meta(ge=1, le=42)]
+    epoch: Long
+    first_nonce: Long
+    address: Word
+    stamps: Stamps
+    tags: Tags
 
 
 class Results(Fields, tag="product", frozen=True):
@@ -214,7 +231,7 @@ class Resume(Fields, tag="resume", frozen=True):
     started: Label
 
 
-ReceiptRecord = Chunks | Sparse | Blocks
+ReceiptRecord = Chunks | Sparse | Blocks | Passes
 Record = LogHeader | Node | ReceiptRecord | Results | Position | Escalate | Trouble | End | Resume
 
 

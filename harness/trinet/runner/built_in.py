@@ -9,20 +9,23 @@ from trinet.virtual.node import VirtualNode
 from trinet.wire.node import KINDS
 
 ENGINES = ("virtual", "verilator", "icarus")
+ROOMY = replace(KINDS["ddr3"], weight_words=1 << 30)
+"""The DDR3 node with 4 GiB, which no board has. It takes only as much of the host's memory as it is given weights."""
 
 
 def is_built_in(port: object) -> bool:
     return isinstance(port, str) and port.partition(":")[0] in ENGINES
 
 
-def built_in_link(port: str, node_id: int, usual_kind: str) -> LocalLink:
-    """The UART of a node with no key."""
+def built_in_link(port: str, node_id: int, usual_kind: str | None) -> LocalLink:
+    """The UART of a node with no key. With no kind at all, it is `ROOMY` in software, and `resident` in RTL."""
     engine, named, kind = port.partition(":")
     if named and kind not in KINDS:
         raise InputError(f"{port} names no kind of node; after {engine}: comes one of {', '.join(KINDS)}")
-    spec = replace(KINDS[kind or usual_kind], node_id=node_id)
+    is_roomy = engine == "virtual" and not (kind or usual_kind)
+    spec = replace(ROOMY if is_roomy else KINDS[kind or usual_kind or "resident"], node_id=node_id)
     if engine == "virtual":
-        link = VirtualLink(node := VirtualNode(spec))
+        link = VirtualLink(node := VirtualNode(spec, is_model=is_roomy))
         link.network = VirtualNetwork(node.datagram) if spec.ethernet else None
         return link
     from trinet_sim.ethernet import EthernetNode

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -12,6 +12,7 @@ from trinet.engine.chunks import Dot6Engine, Mac32Engine
 from trinet.engine.fleet import Fleet
 from trinet.engine.node import NodeEngine
 from trinet.engine.resident import ResidentEngine
+from trinet.engine.version_3 import Version3Engine
 from trinet.engine.workload import NodeBackedEngine
 from trinet.link.base import DEFAULT_WINDOW, Link
 from trinet.link.serial_port import SerialLink, keeps_a_key_private
@@ -21,15 +22,25 @@ from trinet.runner.built_in import built_in_link, is_built_in
 from trinet.session.channel import DEFAULT_TIMEOUT
 from trinet.session.keys import check_key, read_keys
 from trinet.session.session import Policy, Session
+from trinet.wire import v3
 from trinet.wire.common import DEFAULT_NODE_ID, KEY_SIZE
 
 MAX_PORTS = 64
 MAX_SECONDS = 86_400
 CPU = "cpu"
-PROTOCOLS: dict[str, type[NodeEngine]] = {"mac32": Mac32Engine, "dot6": Dot6Engine, "resident": ResidentEngine}
-
-
 Port = str | Link
+
+
+def _resident_engine(session: Session) -> NodeEngine:
+    info = session.identity.info
+    return Version3Engine(session) if info and info.version == v3.VERSION else ResidentEngine(session)
+
+
+PROTOCOLS: dict[str, Callable[[Session], NodeEngine]] = {
+    "mac32": Mac32Engine,
+    "dot6": Dot6Engine,
+    "resident": _resident_engine,
+}
 
 
 @dataclass(frozen=True)
@@ -113,7 +124,7 @@ def _open_session(
         connection.window, connection.rtscts, connection.timeout, connection.retries, setkey, version_2, dot6
     )
     if is_built_in(port):
-        local = stack.enter_context(closing(built_in_link(name, built_in_id, "resident" if version_2 else "small")))
+        local = stack.enter_context(closing(built_in_link(name, built_in_id, None if version_2 else "small")))
         keys = {built_in_id: secrets.token_bytes(KEY_SIZE)} | (keys or {})
         session = Session(local, keys, replace(policy, setkey=True))
         if not (local.network and version_2):

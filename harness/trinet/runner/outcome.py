@@ -24,12 +24,14 @@ class NodeTraffic:
     bytes_sent: int
     bytes_received: int
     dropped: str | None
+    memory: str | None
 
     @classmethod
     def of(cls, session: Session, task: Task) -> "NodeTraffic":
         peer, tally = session.peer, task.tally_of(session.peer)
         node_id = None if peer.node_id is None else node_name(peer.node_id)
-        return cls(peer.port, node_id, tally.receipts, tally.bytes_sent, tally.bytes_received, peer.dropped)
+        traffic = tally.receipts, tally.bytes_sent, tally.bytes_received
+        return cls(peer.port, node_id, *traffic, peer.dropped, peer.memory)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Outcome:
     @property
     def port(self) -> str:
         return ", ".join(node.port for node in self.nodes) or CPU
+
+    @property
+    def memory_lines(self) -> list[str]:
+        return [f"memory    {node.node_id} on {node.port}: {node.memory}" for node in self.nodes if node.memory]
 
     def facts(self, unit: str, count: int) -> dict[str, Any]:
         """As JSON, with the energy for each of `count` verified units."""

@@ -28,6 +28,8 @@ class RequestGroup(ABC):
     """Whether an accepted answer stays of use after a break, which earns the retries back."""
     signs_state: bool = False
     """Whether a tag also covers the node's memory, as the host believes it to be."""
+    spares: int = 0
+    """Set by `credit`: accepted answers to jobs that are asked for again, and so are no job's receipt."""
 
     def __len__(self) -> int:
         return len(self.answer_ends)

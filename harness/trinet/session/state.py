@@ -44,7 +44,9 @@ class SessionState:
         if rejected and not group.is_work:
             raise Break(failure_of(judgement, rejected[0])).error()
         group.credit(judgement.answers, flaws[:settled] == 0)
-        self.task.tally_of(self.peer).accept(settled - len(rejected), group.is_work)
+        tally = self.task.tally_of(self.peer)
+        tally.accept(settled - len(rejected) - group.spares, group.is_work)
+        tally.accept(group.spares, is_work=False)
         if settled and group.is_progress:
             self.retries.earn_back(with_results=group.is_work)
         return broken

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from trinet.session.conditions import Signer
 from trinet.session.groups import RequestGroup
-from trinet.wire import v2
+from trinet.wire import v2, v3
 from trinet.wire.common import MAGIC, Answers, Op
 
 
@@ -20,6 +20,7 @@ class Request(NamedTuple):
     frame: bytes
     stamps: bytes
     """The stamps that the node must hold once it has carried this out."""
+    answer_size: int
 
 
 class Requester:
@@ -34,10 +35,7 @@ class Requester:
         self._confirmed_nonce, self._confirmed_stamp = info.last_nonce, info.weights_stamp
         self._unconfirmed_loads = deque[tuple[int, int]]()
         """The nonce and the tag of each LOAD that no answer has yet shown to be done."""
-
-    @property
-    def stamps(self) -> bytes:
-        return v2.STAMPS.pack(self._weights_stamp, self._vector_stamp)
+        self.stamps = v2.STAMPS.pack(self._weights_stamp, self._vector_stamp)
 
     def request(
         self, op: Op, address: int = 0, data: bytes = b"", words: int = 0, rows: int = 0, width: int = 0
@@ -45,12 +43,21 @@ class Requester:
         self.last_nonce += 1
         header = v2.Header(op, self.last_nonce, len(data), address, words, rows, width)
         frame = v2.request(header, data, self.signer.node_id, self.epoch, self.signer.key)
-        if op == Op.LOAD:
-            self._weights_stamp = v2.stamped(self._weights_stamp, frame[len(MAGIC) :])
-            self._unconfirmed_loads.append((header.nonce, v2.stamped(0, frame[len(MAGIC) :])))
-        elif op == Op.VECTOR:
-            self._vector_stamp = v2.stamped(self._vector_stamp, frame[len(MAGIC) :])
-        return Request(header, frame, self.stamps)
+        if op == Op.VECTOR or op in v3.WEIGHT_WRITES:
+            tag = v2.stamped(0, frame[len(MAGIC) : v2.REQUEST_OVERHEAD])
+            if op == Op.VECTOR:
+                self._vector_stamp ^= tag
+            else:
+                self._weights_stamp ^= tag
+                self._unconfirmed_loads.append((header.nonce, tag))
+            self.stamps = v2.STAMPS.pack(self._weights_stamp, self._vector_stamp)
+        size = v3.answer_size(header, data) if self.info.version == v3.VERSION else header.answer_size
+        return Request(header, frame, self.stamps, size)
+
+    def digest(self, header: v2.Header, memory: bytes) -> bytes:
+        """What the answer to this DIGEST holds, if the node has this memory."""
+        padding = v3.DIGEST_PADDING if self.info.version == v3.VERSION else b""
+        return v2.digest(header, padding + memory, self.signer.node_id, self.epoch, self.signer.key)
 
     def confirm(self, nonce: int) -> None:
         """This request's answer was accepted, so every LOAD up to it was carried out."""
@@ -90,7 +97,7 @@ class V2Group(RequestGroup):
         self.epoch, self.sent = epoch, list(requests)
         self.requests = b"".join([request.frame for request in self.sent])
         self.request_ends = list(accumulate([len(request.frame) for request in self.sent]))
-        self.answer_ends = list(accumulate([request.header.answer_size for request in self.sent]))
+        self.answer_ends = list(accumulate([request.answer_size for request in self.sent]))
         self.nonces = np.array([request.header.nonce for request in self.sent], np.uint64)
 
     def read(self, raw: bytes) -> Answers:
@@ -99,8 +106,8 @@ class V2Group(RequestGroup):
     def messages(self, answers: Answers) -> list[bytes]:
         body, start, messages = answers.body.tobytes(), 0, []
         fields = zip(self.sent, answers.nonce.tolist(), answers.node_id.tolist(), answers.status.tolist(), strict=True)
-        for (header, frame, stamps), nonce, node_id, status in fields:
-            end = start + header.answer_size - v2.ANSWER_OVERHEAD
+        for (_, frame, stamps, size), nonce, node_id, status in fields:
+            end = start + size - v2.ANSWER_OVERHEAD
             tagged = frame[len(MAGIC) : v2.REQUEST_OVERHEAD]
             echoed = tagged[:1] + nonce.to_bytes(8, "little") + tagged[9:]
             messages.append(v2.answer_message(node_id, self.epoch, echoed, stamps, status, body[start:end]))

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from trinet.core.errors import InputError
 from trinet.virtual.node import VirtualNode
-from trinet.wire import v1, v2
+from trinet.wire import v1, v2, v3
 from trinet.wire.common import KEY_SIZE, MAGIC, TAG_SIZE, ZERO_KEY, Op, Status
 from trinet.wire.node import KINDS, NodeSpec
 
@@ -43,7 +44,9 @@ class UnsignedAnswer:
 class FaultyNode(VirtualNode):
     def __init__(self, fault: Fault, spec: NodeSpec = KINDS["resident"]) -> None:
         super().__init__(spec)
-        self.fault = fault
+        self.fault, self.version_3 = fault, bool(spec.dram_bits)
+        if fault.name in VERSION_3_FAULTS and not self.version_3:
+            raise InputError(f"the fault {fault.name} needs --node ddr3")
         self.seen = 0
         self.owed_error = 0
 
@@ -86,6 +89,11 @@ class FaultyNode(VirtualNode):
     def lie(self, frame: bytes, errors: list[int]) -> bytes:
         """A validly signed answer whose first results are off by `errors`."""
         unsigned = self.carry_out(frame)
+        if self.version_3 and frame[0] == Op.MULTIPLY:
+            bits, (rows, _, vectors) = v2.Header.unpack(frame).width, v3.SHAPE.unpack(frame[v2.TAGGED_HEADER_SIZE :])
+            results, _ = v3.unpack_results(unsigned.body, [rows * vectors], bits)
+            results[: len(errors)] += errors[: len(results)]
+            return self.sign(replace(unsigned, body=v3.pack_results(results, bits)[:-1] + unsigned.body[-1:]))
         width = v2.Header.unpack(frame).width if frame[0] == Op.MULTIPLY else 1
         results = v2.unpack_results(np.frombuffer(unsigned.body, np.uint8), width)
         results[: len(errors)] += errors[: len(results)]
@@ -169,9 +177,9 @@ def _write_ignored(node: FaultyNode, frame: bytes) -> bytes:
 
 
 def _swapped_block(node: FaultyNode, frame: bytes) -> bytes:
-    header = v2.Header.unpack(frame)
-    size = header.rows * header.words
-    return _executed_as(node, frame, header.address + (size if header.address < size else -size), b"")
+    header, data = v2.Header.unpack(frame), frame[v2.TAGGED_HEADER_SIZE :]
+    size = (v3.SHAPE.unpack(data)[0] if node.version_3 else header.rows) * header.words
+    return _executed_as(node, frame, header.address + (size if header.address < size else -size), data)
 
 
 def _replayed_load(node: FaultyNode, frame: bytes) -> bytes:
@@ -185,13 +193,31 @@ def _replayed_load(node: FaultyNode, frame: bytes) -> bytes:
 
 def _flipped_memory(node: FaultyNode, frame: bytes) -> bytes:
     assert node.resident
-    address = v2.Header.unpack(frame).address
-    node.resident.write_weights(address, (node.resident.weights[address] ^ np.array([1, 0, 0, 0], np.uint8)).tobytes())
+    node.resident.weights[v2.Header.unpack(frame).address, 0] ^= 1
     return node.honest(frame)
 
 
+def _says_overflowed(flag: int, node: FaultyNode, frame: bytes) -> bytes:
+    unsigned = node.carry_out(frame)
+    return node.sign(replace(unsigned, body=unsigned.body[:-1] + bytes([flag])))
+
+
+def _reads_wrong(pins: int, from_word: int, node: FaultyNode, frame: bytes) -> bytes:
+    unsigned, header = node.carry_out(frame), v2.Header.unpack(frame)
+    state, shows = v3.MemoryState.unpack(unsigned.body), header.address >= from_word and not header.rows & 1
+    wrong = state._replace(wrong_bits=state.wrong_bits | pins * shows)
+    return node.sign(replace(unsigned, body=v3.MEMORY_STATE.pack(*wrong)))
+
+
 _JOBS = (Op.MAC32, Op.DOT6, Op.MULTIPLY)
-FAULTS: dict[str, tuple[tuple[Op, ...], Callable[[FaultyNode, bytes], bytes]]] = {
+Faults = dict[str, tuple[tuple[Op, ...], Callable[[FaultyNode, bytes], bytes]]]
+VERSION_3_FAULTS: Faults = {
+    "hidden-overflow": ((Op.MULTIPLY,), partial(_says_overflowed, 0)),
+    "false-overflow": ((Op.MULTIPLY,), partial(_says_overflowed, 1)),
+    "dead-lane": ((Op.TEST,), partial(_reads_wrong, 0xFF00, 0)),
+    "weak-cell": ((Op.TEST,), partial(_reads_wrong, 1 << 5, 1)),
+}
+FAULTS: Faults = {
     "wrong-key": (_JOBS, _wrong_key),
     "no-key": (_JOBS, _no_key),
     "other-id": (_JOBS, _other_id),
@@ -210,4 +236,5 @@ FAULTS: dict[str, tuple[tuple[Op, ...], Callable[[FaultyNode, bytes], bytes]]] =
     "stale-weights": ((Op.LOAD,), _write_ignored),
     "stale-vector": ((Op.VECTOR,), _write_ignored),
     "replayed-load": ((Op.LOAD,), _replayed_load),
+    **VERSION_3_FAULTS,
 }

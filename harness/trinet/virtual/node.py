@@ -5,6 +5,7 @@ import struct
 
 from siphash24 import siphash24
 
+from trinet.virtual.dram import DramUnit
 from trinet.virtual.resident import ResidentUnit
 from trinet.wire import v1, v2
 from trinet.wire.common import MAGIC, ZERO_KEY, Op, Status
@@ -22,10 +23,13 @@ _MAC32, _ANSWER_MAGIC = int(Op.MAC32), _BYTES[v1.ANSWER_MAGIC]
 
 
 class VirtualNode:
-    def __init__(self, spec: NodeSpec = KINDS["resident"]) -> None:
+    def __init__(self, spec: NodeSpec = KINDS["resident"], is_model: bool = False) -> None:
+        """With `is_model`, a DRAM needs no bring-up."""
         self.node_id, self._has_dot6 = spec.node_id, spec.has_dot6
         self.store = [bytes(v1.CHUNK_BYTES)] * v1.STORE_WORDS
-        self.resident = ResidentUnit(spec) if spec.has_version_2 else None
+        self.resident = (
+            DramUnit(spec, is_model) if spec.dram_bits else ResidentUnit(spec) if spec.weight_words else None
+        )
         self.reset()
 
     def reset(self) -> None:

@@ -3,23 +3,26 @@
 import os
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trinet.wire import v2
+from trinet.core.trits import Bytes, Int64s
+from trinet.virtual.sums import TRITS_OF_BYTE, Multiplier
+from trinet.wire import v2, v3
 from trinet.wire.common import MAGIC, ZERO_KEY, Op, Status, sign
 from trinet.wire.node import NodeSpec
 
 _WIDTHS = range(1, v2.MAX_WIDTH + 1)
-_TRITS_OF_BYTE = np.array([[(0, 1, -1)[byte // 3**place % 3] for place in range(5)] for byte in range(256)], np.int8)
 
 
 class ResidentUnit:
-    def __init__(self, spec: NodeSpec) -> None:
-        self._spec = spec
-        self.weights = np.zeros((spec.weight_words, v2.WORD_BYTES), np.uint8)
-        self.vector = np.zeros((spec.vector_words, v2.WORD_TRITS), np.float32)
-        self._trits = np.zeros((spec.weight_words, v2.WORD_TRITS), np.int8)
+    def __init__(self, spec: NodeSpec, allocated: int | None = None) -> None:
+        self._spec, self._multiplier = spec, Multiplier()
+        self.weights = np.zeros((allocated or spec.weight_words, v2.WORD_BYTES), np.uint8)
+        self.vector = np.zeros((spec.vector_words, v2.WORD_TRITS), np.int16)
         self.reset()
+
+    @property
+    def capacity(self) -> int:
+        return self._spec.weight_words
 
     def reset(self) -> None:
         self.epoch = self.last_nonce = self.weights_stamp = self.vector_stamp = self.rejected = 0
@@ -33,7 +36,6 @@ class ResidentUnit:
     def write_weights(self, address: int, data: bytes) -> None:
         words = _whole_words(data, v2.WORD_BYTES)[: len(self.weights) - address]
         self.weights[address : address + len(words)] = words
-        self._trits[address : address + len(words)] = _TRITS_OF_BYTE.take(words, axis=0).reshape(-1, v2.WORD_TRITS)
 
     def answer(self, frame: bytes, node_id: int, key: bytes | None) -> bytes:
         if frame[0] == Op.INFO:
@@ -44,7 +46,7 @@ class ResidentUnit:
             return b""
         self.last_nonce = header.nonce
         status, body = Status.REFUSED, b""
-        if self._is_valid(header):
+        if self._is_valid(header, data):
             status, body = Status.OK, self._execute(header, data, node_id, key)
             self.stamp(frame)
         return self.signed(frame, status, body, node_id, key)
@@ -59,7 +61,7 @@ class ResidentUnit:
         )
 
     def stamp(self, frame: bytes) -> None:
-        if frame[0] == Op.LOAD:
+        if frame[0] in v3.WEIGHT_WRITES:
             self.weights_stamp = v2.stamped(self.weights_stamp, frame)
         elif frame[0] == Op.VECTOR:
             self.vector_stamp = v2.stamped(self.vector_stamp, frame)
@@ -69,8 +71,8 @@ class ResidentUnit:
         tag = sign(v2.answer_message(node_id, self.epoch, frame[: v2.TAGGED_HEADER_SIZE], stamps, status, body), key)
         return v2.answer(status, v2.Header.unpack(frame).nonce, node_id, body, tag)
 
-    def _is_valid(self, header: v2.Header) -> bool:
-        inside = header.address < len(self.weights)
+    def _is_valid(self, header: v2.Header, data: bytes) -> bool:
+        inside = header.address < self.capacity
         match header.op:
             case Op.LOAD:
                 return inside
@@ -88,27 +90,37 @@ class ResidentUnit:
             return b""
         if header.op == Op.VECTOR:
             words = _whole_words(data, v2.VECTOR_WORD_BYTES)[: len(self.vector) - header.address]
-            digits = _TRITS_OF_BYTE.take(words, axis=0).reshape(len(words), v2.DIGITS, v2.WORD_TRITS)
+            digits = TRITS_OF_BYTE.take(words, axis=0).reshape(len(words), v2.DIGITS, v2.WORD_TRITS)
             self.vector[header.address : header.address + len(words)] = 3 ** np.arange(v2.DIGITS) @ digits
             return b""
         if header.op == Op.DETAILS:
             return v2.DETAILS.pack(*self._spec.details)
         if header.op == Op.DIGEST:
-            memory = self.weights[header.address : header.address + header.words].tobytes()
-            return v2.digest(header, memory.ljust(header.words * v2.WORD_BYTES, b"\0"), node_id, self.epoch, key)
-        # Zeros stand for whatever lies past the end. No sum reaches 2^24, so float32 is exact.
-        rows = np.zeros((header.rows * header.words, v2.WORD_TRITS), np.float32)
-        held = self._trits[header.address : header.address + len(rows)]
-        rows[: len(held)] = held
-        return v2.pack_results(rows.reshape(header.rows, -1) @ self.vector[: header.words].ravel(), header.width)
+            return v2.digest(header, self._digested(header), node_id, self.epoch, key)
+        return self._multiply(header, data)
+
+    def _digested(self, header: v2.Header) -> bytes:
+        return self._read(header.address, header.words).tobytes()
+
+    def _multiply(self, header: v2.Header, data: bytes) -> bytes:
+        return v2.pack_results(self._sums(header, header.rows, 1), header.width)
+
+    def _sums(self, header: v2.Header, rows: int, vectors: int) -> Int64s:
+        weights = self._read(header.address, rows * header.words).reshape(rows, -1)
+        return self._multiplier.sums(weights, self.vector[: vectors * header.words].reshape(vectors, -1))
+
+    def _read(self, address: int, words: int) -> Bytes:
+        """Zeros stand for whatever lies past the end."""
+        held = self.weights[address : address + words]
+        return held if len(held) == words else np.pad(held, ((0, words - len(held)), (0, 0)))
 
     def _info(self, challenge: bytes, node_id: int, key: bytes | None) -> bytes:
         state = self.epoch, self.last_nonce, self.weights_stamp, self.vector_stamp
-        body = v2.Info(*(*self._spec.limits, *state, 0, 0, self.rejected)).pack()
+        body = v2.Info(*(*self._spec.limits, *state, 0, 0, self.rejected))._replace(weight_words=self.capacity).pack()
         status = Status.NO_KEY if key is None else Status.OK
         tag = sign(v2.info_message(node_id, challenge, status, body), key or ZERO_KEY)
         return v2.answer(status, int.from_bytes(challenge[:8], "little"), node_id, body, tag)
 
 
-def _whole_words(data: bytes, size: int) -> NDArray[np.uint8]:
+def _whole_words(data: bytes, size: int) -> Bytes:
     return np.frombuffer(data, np.uint8, len(data) // size * size).reshape(-1, size)

@@ -28,6 +28,8 @@ class Op(IntEnum):
     MULTIPLY = 0x13
     DIGEST = 0x14
     DETAILS = 0x15
+    SETUP = 0x16
+    TEST = 0x17
 
 
 class Status(IntEnum):

@@ -3,11 +3,11 @@
 A host reads none of it: it asks the node, with INFO and DETAILS.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
 from trinet.core.errors import InputError
-from trinet.wire import v2
+from trinet.wire import v2, v3
 from trinet.wire.common import DEFAULT_NODE_ID
 
 PROTOCOLS = ("mac32", "dot6", "resident")
@@ -16,6 +16,8 @@ PERIOD_BITS, FRACTION_BITS = 20, 4
 MIN_CLOCKS_A_BIT = 2
 SAMPLING_HZ = 100_000_000
 """The clock that samples and drives Ethernet's pins. The rest of the node needs at least half of it to keep up."""
+DRAM_HZ = range(50_000_000, 100_000_001)
+"""The clocks at which the host's settings for the DDR3 chips hold."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class NodeSpec:
     weight_words: int = 325_632
     vector_words: int = 1024
     request_buffer: int = 3584  # bytes of unanswered requests that always fit
-    lanes: int = v2.WORD_TRITS  # weights multiplied each clock
+    dram_bits: int = 0  # the width of the DDR3 that holds the weights, or 0 for block RAM
     flow_control: bool = False  # whether the UART has RTS and CTS
     ethernet: EthernetAddress | None = None
     clock_hz: int = 100_000_000
@@ -53,7 +55,28 @@ class NodeSpec:
             raise InputError("only a node with the resident protocol has weight memory, which it needs, or Ethernet")
         if self.ethernet and 2 * self.clock_hz < SAMPLING_HZ:
             raise InputError(f"Ethernet needs a clock of at least {SAMPLING_HZ / 2e6:g} MHz")
+        if self.dram_bits not in (0, 16, 32):
+            raise InputError("the DDR3 is 16 or 32 bits wide")
+        if self.dram_bits and self.clock_hz not in DRAM_HZ:
+            raise InputError(f"DDR3 needs a clock of {DRAM_HZ[0] / 1e6:g} to {DRAM_HZ[-1] / 1e6:g} MHz")
+        if self.weight_words % self.burst_words:
+            raise InputError(f"the memory must be whole bursts of {self.burst_words * v2.WORD_BYTES} bytes")
         period_of(self.clock_hz / self.baud)
+
+    @property
+    def burst_words(self) -> int:
+        """The words that the memory gives each clock."""
+        return self.dram_bits * v3.TRANSFERS_A_BURST // (8 * v2.WORD_BYTES) or 1
+
+    @property
+    def lanes(self) -> int:
+        """The weights that are multiplied each clock."""
+        return self.burst_words * v2.WORD_TRITS
+
+    @property
+    def vectors(self) -> int:
+        """Those that share one pass over the weights."""
+        return 2 if self.dram_bits else 1
 
     @property
     def has_dot6(self) -> bool:
@@ -65,6 +88,8 @@ class NodeSpec:
 
     @property
     def kind(self) -> str:
+        if self.dram_bits:
+            return "ddr3" + "-32" * (self.dram_bits == 32)
         return "ethernet" if self.ethernet else "resident" if self.has_version_2 else ("mac32", "small")[self.has_dot6]
 
     @property
@@ -77,8 +102,10 @@ class NodeSpec:
 
     @property
     def limits(self) -> tuple[int, ...]:
-        """The fields that INFO starts with, which never change."""
+        """The fields that INFO starts with. A DRAM's capacity reads 0 until the host has opened it."""
         sizes = self.weight_words, self.vector_words, v2.MAX_DATA, self.request_buffer
+        if self.dram_bits:
+            return v3.VERSION, self.lanes, v2.DIGITS, self.vectors, *sizes
         return v2.VERSION, v2.WORD_TRITS, v2.DIGITS, v2.MAX_WIDTH, *sizes
 
     @property
@@ -107,3 +134,5 @@ KINDS = {
     "resident": NodeSpec(),
     "ethernet": NodeSpec(ethernet=EthernetAddress(IPv4Address("192.0.2.2"), default_mac(DEFAULT_NODE_ID))),
 }
+KINDS["ddr3"] = replace(KINDS["ethernet"], weight_words=1 << 27, vector_words=4096, request_buffer=15_872, dram_bits=16)
+KINDS["ddr3-32"] = replace(KINDS["ddr3"], weight_words=1 << 28, dram_bits=32)

@@ -108,19 +108,30 @@ class Info(NamedTuple):
     def unpack(cls, body: bytes) -> Self:
         return cls(*INFO.unpack(body))
 
+    @property
+    def burst_words(self) -> int:
+        """Version 3 states the trits of a burst in place of those of a word."""
+        return self.word_trits // WORD_TRITS
+
+    @property
+    def most_vectors(self) -> int:
+        """It states the vectors of one MULTIPLY in place of the largest width."""
+        return self.max_width if self.version > VERSION else 1
+
     def unusable(self) -> str | None:
         """The first field that is outside what a host must accept, in words."""
+        newer = self.version == VERSION + 1
         exact = {
-            "version": (self.version, VERSION),
-            "trits a word": (self.word_trits, WORD_TRITS),
+            "version": (self.version, VERSION + (self.version > VERSION)),
+            "trits a word": (self.word_trits, WORD_TRITS << newer * max(self.burst_words.bit_length() - 1, 0)),
             "digits an activation": (self.digits, DIGITS),
         }
         least = {
-            "largest width": (self.max_width, 1),
-            "capacity": (self.weight_words, 1),
+            "vectors a pass" if newer else "largest width": (self.max_width, 1),
+            "capacity": (self.weight_words, int(not newer)),
             "vector's size": (self.vector_words, 1),
-            "largest data": (self.max_data, VECTOR_WORD_BYTES),
-            "buffer for requests": (self.request_buffer, REQUEST_OVERHEAD + VECTOR_WORD_BYTES),
+            "largest data": (self.max_data, MAX_DATA if newer else VECTOR_WORD_BYTES),
+            "buffer for requests": (self.request_buffer, REQUEST_OVERHEAD + (MAX_DATA if newer else VECTOR_WORD_BYTES)),
         }
         for field, (stated, needed) in (exact | least).items():
             if stated < needed or (field in exact and stated != needed):
@@ -177,9 +188,9 @@ def answer_message(node_id: int, epoch: int, tagged_header: bytes, stamps: bytes
     return context(ANSWER_DOMAIN, node_id, epoch) + tagged_header + stamps + bytes([status]) + body
 
 
-def request_size(start: bytes) -> int:
-    """The size of the tagged request that starts with these bytes."""
-    return REQUEST_OVERHEAD + Header.unpack(start, len(MAGIC)).length
+def request_size(data: bytes, start: int = 0) -> int:
+    """The size of the tagged request that starts here."""
+    return REQUEST_OVERHEAD + int(HEADER.unpack_from(data, start + len(MAGIC))[2])
 
 
 def info_message(node_id: int, challenge: bytes, status: int, body: bytes) -> bytes:

@@ -9,6 +9,27 @@ from trinet.wire.node import NodeSpec
 from trinet_rtl.boards.board import Board
 
 LVCMOS33, FAST = Attrs(IOSTANDARD="LVCMOS33"), Attrs(SLEW="FAST")
+DQ = "C2 G1 A1 F3 B2 F1 B1 E2", "H3 G3 H2 H5 J1 J5 K1 H4", "L4 M3 L3 J6 K3 K6 J4 L5", "P1 N4 R1 N2 M6 N5 P6 P2"
+DM, DQS_P, DQS_N = ("D2", "G2", "M2", "M5"), ("E1", "K2", "M1", "P5"), ("D1", "J2", "L1", "P4")
+COMMANDS = {"ras_n": "V4", "cas_n": "W4", "we_n": "AA1", "cs_n": "AB3", "cke": "T5", "odt": "U5", "ba": "AA3 Y3 Y4"}
+
+
+def _ddr3(bits: int) -> Resource:
+    """The first chip alone, or both. A resource's number is its width."""
+    dq, dm, dqs_p, dqs_n = (" ".join(lanes[: bits // 8]) for lanes in (DQ, DM, DQS_P, DQS_N))
+    differential, terminated = {"IOSTANDARD": "DIFF_SSTL15"}, {"IN_TERM": "UNTUNED_SPLIT_50"}
+    return Resource(
+        "ddr3",
+        bits,
+        Subsignal("a", Pins("AA4 AB2 AA5 AB5 AB1 U3 W1 T1 V2 U2 Y1 W2 Y2 U1 V3", dir="o")),
+        *(Subsignal(name, Pins(pins, dir="o")) for name, pins in COMMANDS.items()),
+        Subsignal("reset_n", Pins("W6", dir="o"), Attrs(IOSTANDARD="LVCMOS15")),
+        Subsignal("clk", DiffPairs("R3", "R2", dir="o"), Attrs(**differential)),
+        Subsignal("dm", Pins(dm, dir="o")),
+        Subsignal("dq", Pins(dq, dir="io"), Attrs(**terminated)),
+        Subsignal("dqs", DiffPairs(dqs_p, dqs_n, dir="io"), Attrs(**differential, **terminated)),
+        Attrs(IOSTANDARD="SSTL15", SLEW="FAST"),
+    )
 
 
 class Ax7203Platform(XilinxPlatform):
@@ -35,6 +56,7 @@ class Ax7203Platform(XilinxPlatform):
             Subsignal("mdio", Pins("B15", dir="io")),
             LVCMOS33,
         ),
+        *map(_ddr3, (16, 32)),
     )
 
 
@@ -48,4 +70,5 @@ BOARD = Board(
     reset="reset",
     largest=NodeSpec(),
     needs_cable=True,
+    dram_clock_hz=60_000_000,
 )

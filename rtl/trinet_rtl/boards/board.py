@@ -36,6 +36,8 @@ class Board:
     """JTAG is on an adapter of the user's choice."""
     loads_ram: bool = True
     """Whether a bitstream can be loaded without writing the board's flash."""
+    dram_clock_hz: int = 0
+    """The DDR3 node's clock under the open toolchain, if the platform has our DDR3 chips as `ddr3` 16 and 32."""
 
 
 def find_board(name: str) -> Board:

@@ -4,7 +4,7 @@ from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from trinet.wire import v2
+from trinet.wire import v2, v3
 from trinet.wire.common import Op, Status
 from trinet.wire.node import NodeSpec
 from trinet_rtl.control.admission import Admission
@@ -15,13 +15,28 @@ from trinet_rtl.control.steps import Condition, Target
 from trinet_rtl.datapath.chunk_dot import ChunkDot
 from trinet_rtl.datapath.row_engine import RowEngine
 from trinet_rtl.lib.layouts import struct_of
-from trinet_rtl.lib.pipeline import counted, registered
+from trinet_rtl.lib.pipeline import counted, delayed, registered
 from trinet_rtl.lib.request_queue import READING
 from trinet_rtl.lib.siphash import SipHash
+from trinet_rtl.memory.dram_setup import DramSetup
 from trinet_rtl.memory.operand_store import OperandStore
+from trinet_rtl.memory.port import dram_port
+from trinet_rtl.memory.weight_memory import WeightMemory
 
 DETAILS = struct_of(v2.DETAILS)
 Registers = dict[str, Value]
+Conditions = dict[Condition, Value]
+PORTS = {
+    "node_id": In(32),  # sent and signed in every answer
+    "details": In(DETAILS),  # the body of the answer to DETAILS
+    "requests": In(READING),  # whole ones, from a queue
+    "answers": Out(stream.Signature(8)),  # their answers' bytes
+    "framing_error": In(1),  # the UART saw a bad stop bit
+    "overrun": In(1),  # a request was dropped for lack of room
+    "oversized": In(1),  # a request stated too long a length
+    "keyed": Out(1),  # the node has its key
+    "rejected": Out(1),  # high for a clock when a request is not admitted
+}
 
 
 class Core(wiring.Component):
@@ -30,19 +45,9 @@ class Core(wiring.Component):
     `blocks` is passed on to each `Ram`. Each error input is counted for every clock that it is high.
     """
 
-    node_id: In(32)  # sent and signed in every answer
-    details: In(DETAILS)  # the body of the answer to DETAILS
-    requests: In(READING)  # whole ones, from a queue
-    answers: Out(stream.Signature(8))  # their answers' bytes
-    framing_error: In(1)  # the UART saw a bad stop bit
-    overrun: In(1)  # a request was dropped for lack of room
-    oversized: In(1)  # a request stated too long a length
-    keyed: Out(1)  # the node has its key
-    rejected: Out(1)  # high for a clock when a request is not admitted
-
     def __init__(self, spec: NodeSpec, blocks: bool = True) -> None:
         self._spec, self._blocks = spec, blocks
-        super().__init__()
+        super().__init__(PORTS | ({"dram": Out(dram_port(spec.burst_words))} if spec.dram_bits else {}))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -91,16 +96,23 @@ class Core(wiring.Component):
         }
         registers = {"status": status, "node_id": self.node_id}
         if self._spec.has_version_2:
-            self._add_version_2(m, sequencer, op, conditions, registers)
+            self._add_version_2(m, sequencer, siphash, op, conditions, registers)
         m.d.sync += sequencer.conditions.eq(Cat(conditions.get(condition, 0) for condition in Condition))
         m.d.comb += sequencer.registers.eq(_read_register(m, registers, sequencer.offset))
         return m
 
     def _add_version_2(
-        self, m: Module, sequencer: Sequencer, op: Signal, conditions: dict[Condition, Value], registers: Registers
+        self,
+        m: Module,
+        sequencer: Sequencer,
+        siphash: SipHash,
+        op: Signal,
+        conditions: Conditions,
+        registers: Registers,
     ) -> None:
-        m.submodules.admission = admission = Admission(self._spec)
-        m.submodules.rows = rows = RowEngine(self._spec, self._blocks)
+        spec = self._spec
+        m.submodules.admission = admission = Admission(spec)
+        m.submodules.rows = rows = RowEngine(spec, self._blocks)
         wiring.connect(m, rows.results, sequencer.results)
         header, put = admission.header, sequencer.put
         is_tagged = (op > Op.INFO) & (op < v2.OPCODES.stop)
@@ -112,12 +124,14 @@ class Core(wiring.Component):
             self.requests.length.eq(Mux(is_tagged, header.length, 0)),
         ]
         m.d.comb += [
-            *(block.byte.eq(sequencer.byte) for block in (admission, rows)),
-            *(getattr(rows, name).eq(header[name]) for name in ("address", "words", "rows", "width")),
+            admission.byte.eq(sequencer.byte),
             admission.put.eq(put),
             admission.keyed.eq(self.keyed),
+            rows.address.eq(header.address),
+            rows.words.eq(header.words),
             rows.start.eq(put[Target.START]),
-            rows.put.eq(put[Target.DATA]),
+            rows.data.payload.eq(sequencer.byte),
+            rows.data.valid.eq(sequencer.data.valid),
             sequencer.results_last.eq(rows.results_last),
             sequencer.data_length.eq(header.length),
             self.rejected.eq(put[Target.REJECT]),
@@ -132,15 +146,56 @@ class Core(wiring.Component):
             Condition.HAS_DATA: header.length != 0,
             Condition.ADMITTED: admission.admitted,
             Condition.VALID: admission.valid,
+            Condition.IDLE: rows.idle,
         }
         state = admission.epoch, admission.last_nonce, admission.weights_stamp, admission.vector_stamp
         errors = self.framing_error, self.overrun, self.rejected + self.oversized
-        info = v2.Info._make([*self._spec.limits, *state, *(counted(m, events) for events in errors)])
+        info = v2.Info._make([*spec.limits, *state, *(counted(m, events) for events in errors)])
         registers |= info._asdict() | {"tag": admission.tag} | {name: self.details[name] for name, _ in DETAILS}
+        if spec.dram_bits:
+            wiring.connect(m, rows.digested, siphash.words)
+            self._add_dram(m, sequencer, admission, rows, conditions, registers)
+            return
+        m.submodules.weights = weights = WeightMemory(spec.weight_words, self._blocks)
+        wiring.connect(m, rows.memory, weights.port)
+        m.d.comb += [rows.rows.eq(header.rows), rows.bits.eq(header.width[:2] << 3)]
+        m.d.comb += sequencer.data.ready.eq(rows.data.ready)
+
+    def _add_dram(
+        self,
+        m: Module,
+        sequencer: Sequencer,
+        admission: Admission,
+        rows: RowEngine,
+        conditions: Conditions,
+        registers: Registers,
+    ) -> None:
+        m.submodules.setup = setup = DramSetup()
+        wiring.connect(m, rows.memory, wiring.flipped(self.dram.memory))
+        wiring.connect(m, setup.registers, wiring.flipped(self.dram.registers))
+        header, shape = admission.header, admission.operands
+        is_setup = registered(m, header.op == Op.SETUP)
+        m.d.sync += rows.is_test.eq(header.op == Op.TEST)
+        m.d.comb += [
+            *(getattr(rows, name).eq(shape[name]) for name in v3.SHAPE.sizes),
+            rows.bits.eq(header.width),
+            rows.seed.eq(shape),
+            rows.mode.eq(header.rows),
+            setup.start.eq(rows.start),
+            setup.data.payload.eq(sequencer.byte),
+            setup.data.valid.eq(sequencer.data.valid & is_setup),
+            setup.is_model.eq(self.dram.is_model),
+            admission.opened.eq(setup.opened),
+            sequencer.data.ready.eq(rows.data.ready & setup.data.ready),
+        ]
+        conditions |= {Condition.IDLE: rows.idle & setup.data.ready, Condition.TENDS_MEMORY: is_setup | rows.is_test}
+        registers["weight_words"] = Mux(setup.opened, self._spec.weight_words, 0)
+        registers |= v3.MemoryState(self._spec.weight_words, rows.wrong_bits, setup.notes)._asdict()
 
 
 def _read_register(m: Module, registers: Registers, offset: Value) -> Value:
-    """The byte at `offset`, two clocks later."""
+    """The byte at `offset`, three clocks later."""
     joined = Cat((Value.cast(value) | Const(0, 8 * REGISTER_SIZES[name])) for name, value in registers.items())
-    groups = [registered(m, joined[at : at + 128].word_select(offset[:4], 8)) for at in range(0, len(joined), 128)]
-    return registered(m, Array(groups)[offset[4:7]])
+    low, high = delayed(m, offset[:4], 1), delayed(m, offset[4:7], 2)
+    groups = [registered(m, joined[at : at + 128].word_select(low, 8)) for at in range(0, len(joined), 128)]
+    return registered(m, Array(groups)[high])

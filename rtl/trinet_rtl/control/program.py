@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from trinet.wire import v1, v2
+from trinet.wire import v1, v2, v3
 from trinet.wire.common import KEY_SIZE, TAG_SIZE, Status
 from trinet.wire.node import NodeSpec
 from trinet_rtl.control.steps import Branch, ByteRun, Condition, Move, Source, Step, StepKind, Target
@@ -10,6 +10,7 @@ from trinet_rtl.lib.request_queue import ENTRY_SIZE
 
 REGISTER_SIZES = {"status": 1, "node_id": 4, **v2.INFO.sizes, "tag": TAG_SIZE, **v2.DETAILS.sizes}
 """The bytes that steps can read, in order. The small node has only the first two."""
+REGISTER_SIZES |= v3.MEMORY_STATE.sizes
 _REGISTER_STARTS = dict(zip(REGISTER_SIZES, accumulate(REGISTER_SIZES.values(), initial=0), strict=False))
 
 TAG = ByteRun(Source.TAG, count=TAG_SIZE)
@@ -47,10 +48,14 @@ def jump_unless(label: str, condition: Condition) -> Branch:
     return Branch(StepKind.JUMP_UNLESS, condition, label)
 
 
+def wait_for(condition: Condition) -> Branch:
+    return Branch(StepKind.WAIT_FOR, condition)
+
+
 def program(spec: NodeSpec) -> list[Step]:
     return [
         "idle",
-        Branch(StepKind.WAIT_FOR, Condition.WAITING),
+        wait_for(Condition.WAITING),
         Move(request(0), Target.OP),
         *(_VERSION_2_DISPATCH if spec.has_version_2 else []),
         jump("setkey", Condition.IS_SETKEY),
@@ -58,7 +63,7 @@ def program(spec: NodeSpec) -> list[Step]:
         *_MAC32,
         *_setkey(spec),
         *([*_SETX, *_DOT6] if spec.has_dot6 else []),
-        *([*_INFO, *_TAGGED] if spec.has_version_2 else []),
+        *([*_INFO, *_tagged(bool(spec.dram_bits))] if spec.has_version_2 else []),
     ]
 
 
@@ -146,58 +151,77 @@ _V2_HEAD: list[Step] = [
     Move(registers("node_id"), send=True),
 ]
 
+
+def _body(layout: v2.WireLayout) -> list[Step]:
+    first, *_, last = layout.sizes
+    return [Move(registers(first, last), hash=True, send=True), jump("sign")]
+
+
 _INFO: list[Step] = [
     "info",
     *_context(v2.INFO_DOMAIN),
     Move(request(0, 1 + v2.CHALLENGE_SIZE), hash=True),
     *_V2_HEAD,
-    Move(registers(v2.Info._fields[0], v2.Info._fields[-1]), hash=True, send=True),
-    jump("sign"),
+    *_body(v2.INFO),
 ]
 
-_TAGGED: list[Step] = [
-    "tagged",
-    *_context(v2.REQUEST_DOMAIN),
-    Move(request(0, v2.HEADER.size), Target.HEADER, hash=True),
-    Move(request(v2.HEADER.size, TAG_SIZE), Target.TAG),
-    jump_unless("verify", Condition.HAS_DATA),
-    Move(DATA, hash=True),
-    "verify",
-    Move(TAG, Target.COMPARE),
-    jump_unless("reject", Condition.ADMITTED),
-    do(Target.ACCEPT),
-    jump_unless("refuse", Condition.VALID),
+_DIGEST_BY_BYTES: list[Step] = [do(Target.START), Move(RESULTS, hash=True)]
+_DIGEST_BY_WORDS: list[Step] = [
+    Move(ByteRun(Source.CONSTANT, 0, len(v3.DIGEST_PADDING)), hash=True),
     do(Target.START),
-    jump("digest", Condition.IS_DIGEST),
-    jump_unless("answer", Condition.HAS_DATA),
-    Move(DATA, Target.DATA),
-    "answer",
-    *_context(v2.ANSWER_DOMAIN),
-    Move(request(0, ENTRY_SIZE), hash=True),
-    Move(registers("weights_stamp", "vector_stamp"), hash=True),
-    *_V2_HEAD,
-    jump_unless("sign", Condition.VALID),
-    jump("results", Condition.IS_MULTIPLY),
-    jump("details", Condition.IS_DETAILS),
-    jump_unless("sign", Condition.IS_DIGEST),
-    Move(registers("tag"), hash=True, send=True),
-    jump("sign"),
-    "details",
-    Move(registers(v2.Details._fields[0], v2.Details._fields[-1]), hash=True, send=True),
-    jump("sign"),
-    "results",
-    Move(RESULTS, hash=True, send=True),
-    jump("sign"),
-    "digest",
-    *_context(v2.DIGEST_DOMAIN),
-    Move(request(0, v2.HEADER.size), hash=True),
-    Move(RESULTS, hash=True),
-    Move(TAG, Target.TAG),
-    jump("answer"),
-    "refuse",
-    Move(constant(Status.REFUSED), Target.STATUS),
-    jump("answer"),
-    "reject",
-    do(Target.REJECT),
-    jump("done"),
+    wait_for(Condition.IDLE),
 ]
+
+
+def _tagged(version_3: bool) -> list[Step]:
+    return [
+        "tagged",
+        *_context(v2.REQUEST_DOMAIN),
+        Move(request(0, v2.HEADER.size), Target.HEADER, hash=True),
+        *[Move(request(ENTRY_SIZE, v3.SHAPE.size), Target.OPERANDS)] * version_3,
+        Move(request(v2.HEADER.size, TAG_SIZE), Target.TAG),
+        jump_unless("verify", Condition.HAS_DATA),
+        Move(DATA, hash=True),
+        "verify",
+        Move(TAG, Target.COMPARE),
+        jump_unless("reject", Condition.ADMITTED),
+        do(Target.ACCEPT),
+        jump_unless("refuse", Condition.VALID),
+        jump("digest", Condition.IS_DIGEST),
+        do(Target.START),
+        jump("answer", Condition.IS_MULTIPLY),
+        jump_unless("finish", Condition.HAS_DATA),
+        Move(DATA, Target.DATA),
+        "finish",
+        wait_for(Condition.IDLE),
+        "answer",
+        *_context(v2.ANSWER_DOMAIN),
+        Move(request(0, ENTRY_SIZE), hash=True),
+        Move(registers("weights_stamp", "vector_stamp"), hash=True),
+        *_V2_HEAD,
+        jump_unless("sign", Condition.VALID),
+        jump("results", Condition.IS_MULTIPLY),
+        jump("details", Condition.IS_DETAILS),
+        *[jump("memory", Condition.TENDS_MEMORY)] * version_3,
+        jump_unless("sign", Condition.IS_DIGEST),
+        Move(registers("tag"), hash=True, send=True),
+        jump("sign"),
+        "details",
+        *_body(v2.DETAILS),
+        *(["memory", *_body(v3.MEMORY_STATE)] if version_3 else []),
+        "results",
+        Move(RESULTS, hash=True, send=True),
+        jump("sign"),
+        "digest",
+        *_context(v2.DIGEST_DOMAIN),
+        Move(request(0, v2.HEADER.size), hash=True),
+        *(_DIGEST_BY_WORDS if version_3 else _DIGEST_BY_BYTES),
+        Move(TAG, Target.TAG),
+        jump("answer"),
+        "refuse",
+        Move(constant(Status.REFUSED), Target.STATUS),
+        jump("answer"),
+        "reject",
+        do(Target.REJECT),
+        jump("done"),
+    ]

@@ -38,6 +38,7 @@ class Target(IntEnum):
     REJECT = 17
     START = 18
     DATA = 19
+    OPERANDS = 20
 
 
 class Condition(IntEnum):
@@ -56,6 +57,8 @@ class Condition(IntEnum):
     ADMITTED = 12
     VALID = 13
     IS_DETAILS = 14
+    IDLE = 15
+    TENDS_MEMORY = 16
 
 
 class StepKind(IntEnum):

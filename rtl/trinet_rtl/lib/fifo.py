@@ -1,9 +1,11 @@
-"""A queue of bytes in block RAM."""
+"""Queues in block RAM."""
 
 from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
+from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 
+from trinet_rtl.lib.pipeline import delayed
 from trinet_rtl.lib.ram import READ_LATENCY, Ram
 
 
@@ -42,4 +44,38 @@ class ByteFifo(wiring.Component):
             self.reading.valid.eq(fetched[-1]),
             self.level.eq(tail - head),
         ]
+        return m
+
+
+class WordFifo(wiring.Component):
+    """Gives a word at every clock, by reading ahead. The writer must leave fewer than `depth` in it, a power of two."""
+
+    def __init__(self, width: int, depth: int, blocks: bool = True) -> None:
+        self._ram, self._ahead = Ram(width, depth, blocks), SyncFIFO(width=width, depth=READ_LATENCY + 2)
+        super().__init__(
+            {
+                "writing": In(stream.Signature(width, always_ready=True)),  # takes a word at any clock
+                "reading": Out(stream.Signature(width)),  # offers it five clocks later, or when its turn comes
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.ram, m.submodules.ahead = ram, ahead = self._ram, self._ahead
+        head, tail = ram.read_address, ram.write_address
+        fetched = Signal(range(ahead.depth + 1))
+        fetches = Signal()
+        m.d.sync += [
+            tail.eq(tail + self.writing.valid),
+            head.eq(head + fetches),
+            fetched.eq(fetched + fetches - (self.reading.valid & self.reading.ready)),
+        ]
+        m.d.comb += [
+            ram.write.eq(self.writing.valid),
+            ram.write_data.eq(self.writing.payload),
+            fetches.eq((head != delayed(m, tail, 1, reset=True)) & (fetched != ahead.depth)),
+            ahead.w_en.eq(delayed(m, fetches, READ_LATENCY, reset=True)),
+            ahead.w_data.eq(ram.read_data),
+        ]
+        wiring.connect(m, ahead.r_stream, wiring.flipped(self.reading))
         return m

@@ -9,6 +9,7 @@ from trinet_rtl.lib.pipeline import delayed, registered
 
 BLOCK_BITS = 16 * 1024
 READ_LATENCY = 2
+IN_A_BLOCK = {"ram_style": "block", "no_rw_check": 1}
 
 
 class Ram(wiring.Component):
@@ -19,10 +20,12 @@ class Ram(wiring.Component):
 
     With `blocks`, it is cut into memories of 2048 x 8 or 1024 x 16, each one RAMB18. Without, it is one memory that
     behaves alike and simulates much faster. Reading a word while it is written gives no defined value.
+
+    With `both_read`, the port that writes also reads, at every clock.
     """
 
-    def __init__(self, width: int, depth: int, blocks: bool = True) -> None:
-        self._width, self._depth = width, depth
+    def __init__(self, width: int, depth: int, blocks: bool = True, both_read: bool = False) -> None:
+        self._width, self._depth, self._both_read = width, depth, both_read
         self._block_width = (8 if depth > 1024 else 16) if blocks else width
         self._block_depth = min(depth, BLOCK_BITS // self._block_width) if blocks else depth
         super().__init__(
@@ -33,31 +36,31 @@ class Ram(wiring.Component):
                 "read_address": In(range(depth)),  # from a register; read at every clock
                 "read_data": Out(width),  # the word at the address of two clocks ago
             }
+            | ({"other_data": Out(width)} if both_read else {})  # the word at the write address of three clocks ago
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        low_bits, rows = (self._block_depth - 1).bit_length(), []
+        low_bits = (self._block_depth - 1).bit_length()
         write = registered(m, Cat(self.write_address[:low_bits], self.write_data))
+        reads = [(self.read_address, self.read_data)]
+        if self._both_read:
+            reads.append((Cat(write[:low_bits], registered(m, self.write_address[low_bits:])), self.other_data))
+        rows = []
         for row in range(-(-self._depth // self._block_depth)):
             writes_here = registered(m, self.write & (self.write_address[low_bits:] == row))
             slices = []
             for bit in range(0, self._width, self._block_width):
                 data = write[low_bits:][bit : bit + self._block_width]
-                attrs = {"ram_style": "block", "no_rw_check": 1}
                 memory = m.submodules[f"block_{row}_{bit}"] = Memory(
-                    shape=len(data), depth=self._block_depth, init=[], attrs=attrs
+                    shape=len(data), depth=self._block_depth, init=[], attrs=IN_A_BLOCK
                 )
-                writer, reader = memory.write_port(), memory.read_port()
-                m.d.comb += [
-                    writer.en.eq(writes_here),
-                    writer.addr.eq(write[:low_bits]),
-                    writer.data.eq(data),
-                    reader.addr.eq(self.read_address),
-                ]
-                slices.append(reader.data)
-            word = registered(m, Cat(slices))
-            rows.append(word)
-        chosen = delayed(m, self.read_address[low_bits:], READ_LATENCY) if len(rows) > 1 else 0
-        m.d.comb += self.read_data.eq(Array(rows)[chosen])
+                writer, readers = memory.write_port(), [memory.read_port() for _ in reads]
+                m.d.comb += [writer.en.eq(writes_here), writer.addr.eq(write[:low_bits]), writer.data.eq(data)]
+                m.d.comb += [reader.addr.eq(address) for reader, (address, _) in zip(readers, reads, strict=True)]
+                slices.append([reader.data for reader in readers])
+            rows.append([registered(m, Cat(word)) for word in zip(*slices, strict=True)])
+        for (address, result), words in zip(reads, zip(*rows, strict=True), strict=True):
+            chosen = delayed(m, address[low_bits:], READ_LATENCY) if len(rows) > 1 else 0
+            m.d.comb += result.eq(Array(words)[chosen])
         return m

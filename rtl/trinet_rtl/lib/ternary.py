@@ -21,6 +21,17 @@ def total(terms: Sequence[Value]) -> Value:
     return total(terms[:half]) + total(terms[half:]) if half else terms[0]
 
 
+def weighted(value: Value, code: Value) -> Value:
+    """`value` times a trit whose code is not 3, less the code's top bit, which an adder then takes as its carry."""
+    bits = value.as_unsigned()
+    return ((bits & code[0].replicate(len(bits))) | (~bits & code[1].replicate(len(bits)))).as_signed()
+
+
+def added(a: Value, b: Value, carry: Value) -> Value:
+    """Of two signed numbers and a bit, on one carry chain."""
+    return (Cat(carry, a).as_signed() + Cat(carry, b).as_signed())[1:].as_signed()
+
+
 def scaled(value: Value, factor: int) -> Value:
     """`value` times a constant, as shifts and adds."""
     return total([value.shift_left(bit) for bit in range(factor.bit_length()) if factor >> bit & 1])

@@ -11,7 +11,7 @@ from trinet.core.errors import InputError
 _ZEROED_MEMORY = re.compile(r"initial begin\n(?: +(\S+) ?\[(\d+)\] = \d+'[dh]0+;\n)++ +end")
 
 
-def ports(design: wiring.Component) -> list[tuple[str, wiring.Member, Value]]:
+def ports(design: wiring.Component | wiring.PureInterface) -> list[tuple[str, wiring.Member, Value]]:
     """Without the constant `ready` or `valid` of a stream that never waits, which Amaranth cannot make a port."""
     members = design.signature.flatten(design)
     return [

@@ -4,30 +4,23 @@ from dataclasses import dataclass
 
 from amaranth import Array, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In
 
 from trinet.core.errors import InputError
-from trinet.wire import v2
 from trinet_rtl.lib.pipeline import delayed, registered
 from trinet_rtl.lib.ram import READ_LATENCY, Ram
+from trinet_rtl.memory.port import WORD_BITS, memory_port
 
-WORD_BITS = 8 * v2.WORD_BYTES
 BANK_WORDS = 2048
 LEVELS = 4
 MOST_WORDS = BANK_WORDS * 4**LEVELS
-ADDRESS_BITS = 20
-"""One more than the memory needs, so that a read that runs off the end never wraps."""
 LATENCY = 2 * LEVELS + READ_LATENCY + 2
 
 
 class WeightMemory(wiring.Component):
-    """One access a clock. `read_data` follows by `LATENCY` clocks. Past the end, it reads zero and takes no write."""
+    """A read takes `LATENCY` clocks. Past the end, it reads zero and takes no write."""
 
-    enable: In(1)  # make an access
-    write: In(1)  # it is a write
-    address: In(ADDRESS_BITS)  # in words
-    write_data: In(WORD_BITS)  # four bytes of five trits
-    read_data: Out(WORD_BITS)  # likewise
+    port: In(memory_port(1))  # it takes a command at every clock, and a write's data with it
 
     def __init__(self, words: int, blocks: bool = True) -> None:
         if words > MOST_WORDS:
@@ -38,12 +31,16 @@ class WeightMemory(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        inside = registered(m, self.enable & (self.address < self._words))
-        access = _BankAccess(
-            inside, registered(m, self.write), registered(m, self.address), registered(m, self.write_data)
-        )
-        word = self._subtree(m, access, LEVELS, 0)
-        m.d.comb += self.read_data.eq(registered(m, Mux(delayed(m, inside, LATENCY - 2), word, 0)))
+        port, command = self.port, self.port.command
+        inside = registered(m, command.valid & (command.payload.address < self._words))
+        held = (registered(m, value) for value in (command.payload.write, command.payload.address, port.write_data))
+        word = self._subtree(m, _BankAccess(inside, *held), LEVELS, 0)
+        m.d.comb += [
+            command.ready.eq(1),
+            port.written.eq(command.valid & command.payload.write),
+            port.read_data.eq(registered(m, Mux(delayed(m, inside, LATENCY - 2), word, 0))),
+            port.read.eq(delayed(m, command.valid & ~command.payload.write, LATENCY, reset=True)),
+        ]
         return m
 
     def _subtree(self, m: Module, access: "_BankAccess", level: int, first_bank: int) -> Value:

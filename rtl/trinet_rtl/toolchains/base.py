@@ -9,16 +9,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+from amaranth.back.verilog import YosysError
 from amaranth.build import Platform
 
-from trinet.core.errors import CheckError
+from trinet.core.errors import CheckError, InputError
 from trinet.wire.node import NodeSpec
 from trinet_rtl.boards.board import Board
+from trinet_rtl.memory.litedram_core import litedram_verilog
 from trinet_rtl.toolchains.timing import met_timing, placed_cells
 from trinet_rtl.toolchains.tools import find_pip_tool, run_step
 from trinet_rtl.top.chip import CLOCK_NETS, ChipTop, clocks_of
 
 NETLIST, ROUTED = "top.json", "routed.json"
+LITEDRAM = "litedram.v"
 ROUTE_SECONDS = 3600
 Say = Callable[[str], None]
 Netlist = dict[str, Any]
@@ -50,8 +53,14 @@ class Toolchain(ABC):
 
     @cached_property
     def files(self) -> dict[str, str]:
-        plan = self.platform.prepare(ChipTop(self.board, self.spec), emit_src=False)
-        return {name: plan.files[name] for name in self.inputs}
+        if self.spec.dram_bits:
+            self.platform.add_file(LITEDRAM, litedram_verilog(self.spec))
+        try:
+            plan = self.platform.prepare(ChipTop(self.board, self.spec), emit_src=False)
+        except YosysError as error:
+            causes = [line for line in str(error).splitlines() if "error" in line.lower()] or [str(error)]
+            raise InputError(f"Yosys could not write the node's Verilog: {causes[-1].strip()}") from error
+        return {name: plan.files[name] for name in (*self.inputs, *self.platform.extra_files)}
 
     @property
     def circuit_sha256(self) -> str:
@@ -99,7 +108,7 @@ class NextpnrToolchain(Toolchain):
         return facts
 
     def synthesise(self, folder: Path) -> dict[str, Any]:
-        run_yosys(self.synthesis_script, folder)
+        run_yosys(f"read_verilog {LITEDRAM}; " * bool(self.spec.dram_bits) + self.synthesis_script, folder)
         design = json.loads((folder / NETLIST).read_bytes())
         _keep_one_name(design["modules"]["top"], list(self.clocks_mhz))
         facts = {"script": self.synthesis_script} | self.adjust(design["modules"]["top"])

@@ -52,13 +52,13 @@ class OpenXc7(NextpnrToolchain):
     @property
     def synthesis_script(self) -> str:
         # openXC7 has mishandled DSPs, shift registers, LUT RAM and wide multiplexers, so none is used.
-        carry = " -nocarry" * (self.spec.clock_hz <= LUTS_ONLY_UP_TO_HZ)
+        carry = " -nocarry" * (self.spec.clock_hz <= LUTS_ONLY_UP_TO_HZ and not self.spec.dram_bits)
         return f"synth_xilinx -family xc7 -flatten -abc9 -nodsp -nosrl -nolutram -nowidelut{carry}"
 
     def adjust(self, netlist: Netlist) -> dict[str, Any]:
         use_plain_outputs(netlist)
         split_resets(netlist)
-        return {"synthesised": usage(netlist)}
+        return {"synthesised": usage(netlist, bool(self.spec.dram_bits))}
 
     def find_tools(self) -> list[str]:
         tools = [find_pip_tool("yosys"), self._router, *map(_program, ("fasm2frames", "xc7frames2bit"))]

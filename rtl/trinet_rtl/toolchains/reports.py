@@ -32,14 +32,15 @@ XC7_BUILDS = {
     "ax7203-resident": (AX7203, AX7203.node),
     "ax7203-ethernet": (AX7203, replace(AX7203.node, ethernet=KINDS["ethernet"].ethernet)),
     "ax7203-ethernet-full": (AX7203, replace(KINDS["ethernet"], flow_control=True)),
+    "ax7203-ddr3": (AX7203, replace(KINDS["ddr3"], clock_hz=AX7203.dram_clock_hz)),
+    "ax7203-ddr3-32": (AX7203, KINDS["ddr3-32"]),
     "arty-a7-resident": (ARTY, ARTY.node),
 }
-PROXY = "timing-proxy"
-PROXY_OF = "ax7203-ethernet-full"
-"""It contains every other build's logic."""
+PROXIES = {"timing-proxy": "ax7203-ethernet-full", "timing-proxy-ddr3": "ax7203-ddr3"}
+"""Between them, these builds contain every other's logic. LiteDRAM is left out."""
 PROXY_BANKS = 20
 """Enough for two whole levels of the memory's tree and a part of the third. The read pipeline is unchanged."""
-PROXY_CHIP = ("--85k", "--package", "CABGA381", "--speed", "8")
+PROXY_CHIP = ("--85k", "--package", "CABGA756", "--speed", "8")
 
 
 def xc7_report(toolchain: OpenXc7, folder: Path) -> dict[str, Any]:
@@ -48,16 +49,16 @@ def xc7_report(toolchain: OpenXc7, folder: Path) -> dict[str, Any]:
     return _heading(what, toolchain, toolchain.spec, "yosys") | toolchain.synthesise(folder)
 
 
-def proxy_report(folder: Path) -> dict[str, Any]:
-    full = OpenXc7(*XC7_BUILDS[PROXY_OF])
-    spec = replace(full.spec, weight_words=PROXY_BANKS * BANK_WORDS)
+def proxy_report(name: str, folder: Path) -> dict[str, Any]:
+    full = OpenXc7(*XC7_BUILDS[PROXIES[name]])
+    spec = replace(full.spec, clock_hz=NodeSpec.clock_hz)
+    spec = spec if spec.dram_bits else replace(spec, weight_words=PROXY_BANKS * BANK_WORDS)
     design = rtlil.convert(StandaloneNode(spec, blocks=True), name="top", emit_src=False)
     (folder / "top.il").write_text(design, encoding="utf-8")
     run_yosys(Trellis.synthesis_script, folder)
     mhz = spec.clock_hz / 1e6
-    log = run_step(
-        [find_pip_tool("nextpnr-ecp5"), *PROXY_CHIP, "--freq", f"{mhz:g}", "--seed", "1", "--json", NETLIST], folder
-    )
+    options = "--freq", f"{mhz:g}", "--seed", "1", "--json", NETLIST
+    log = run_step([find_pip_tool("nextpnr-ecp5"), *PROXY_CHIP, *options], folder)
     what = "placed and routed on a Lattice ECP5, to catch long paths; it does not show Artix-7 timing"
     found = {"placed": placed_cells(log), "timing": met_timing(log, {"clk": mhz})}
     return _heading(what, full, spec, "yosys", "nextpnr-ecp5") | found
@@ -75,8 +76,8 @@ def write(name: str, out: Path, folder: Path) -> None:
         for path in bitstream, manifest_path(bitstream):
             shutil.copy(path, out)
         return
-    if name == PROXY:
-        report = proxy_report(folder)
+    if name in PROXIES:
+        report = proxy_report(name, folder)
     else:
         report = xc7_report(OpenXc7(*XC7_BUILDS[name]), folder)
         shutil.copy(folder / "top.xdc", out / f"{name}.xdc")
@@ -84,7 +85,7 @@ def write(name: str, out: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[2:] or [*BITSTREAMS, *XC7_BUILDS, PROXY]:
+    for chosen in sys.argv[2:] or [*BITSTREAMS, *XC7_BUILDS, *PROXIES]:
         print(chosen, file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
             write(chosen, Path(sys.argv[1]), Path(scratch))

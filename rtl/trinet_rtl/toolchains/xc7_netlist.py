@@ -10,6 +10,8 @@ from trinet_rtl.top.chip import RESET_NETS
 
 FLIP_FLOPS = {"FDRE", "FDSE", "FDCE", "FDPE"}
 SAFE_CELLS = {"BUFG", "CARRY4", "IBUF", "IBUFDS", "IOBUF", "OBUF", "INV", "RAMB18E1", *FLIP_FLOPS}
+DRAM_CELLS = {"PLLE2_ADV", "IDELAYCTRL", "IDELAYE2", "ISERDESE2", "OSERDESE2", "IOBUFDS", "OBUFDS"}
+"""DDR3 cannot do without these. They need router 0.9.7 or later."""
 RESET_FANOUT = 48
 
 
@@ -43,11 +45,11 @@ def split_resets(netlist: Netlist) -> None:
                 load["connections"] |= {port: bits for port, old in load["connections"].items() if old == [reset]}
 
 
-def usage(netlist: Netlist) -> dict[str, int]:
+def usage(netlist: Netlist, has_dram: bool = False) -> dict[str, int]:
     """Counts the cells, and refuses any that is not known to be safe."""
     cells = Counter(cell["type"] for cell in netlist["cells"].values())
     luts = {name for name in cells if name.startswith("LUT")}
-    unsafe = set(cells) - luts - SAFE_CELLS
+    unsafe = set(cells) - luts - SAFE_CELLS - (DRAM_CELLS if has_dram else set())
     if any(cell["parameters"].get("RAM_MODE", "").strip() == "SDP" for cell in netlist["cells"].values()):
         unsafe.add("RAMB18E1 in simple dual-port mode")
     if unsafe:

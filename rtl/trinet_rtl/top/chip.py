@@ -11,6 +11,7 @@ from trinet.wire.node import SAMPLING_HZ, NodeSpec
 from trinet_rtl.boards.board import Board
 from trinet_rtl.ethernet import crossing
 from trinet_rtl.ethernet.port import PHY
+from trinet_rtl.top.dram import add_litedram, add_pll, pll_for
 from trinet_rtl.top.node import NodeTop
 
 CLOCK_NETS = {"sync": "core_clock", crossing.DOMAIN: "sampling_clock"}
@@ -35,6 +36,11 @@ def divisor_for(crystal_hz: float, clock_hz: float) -> int:
     return divisor
 
 
+def nearest_clock(crystal_hz: float, clock_hz: float, has_dram: bool) -> int:
+    """DDR3 needs clocks that only a PLL can make."""
+    return pll_for(clock_hz, CLOCK_TOLERANCE)[1] if has_dram else round(crystal_hz / divisor_for(crystal_hz, clock_hz))
+
+
 class ChipTop(Elaboratable):
     """The LEDs say: alive, keyed, traffic, error."""
 
@@ -51,6 +57,8 @@ class ChipTop(Elaboratable):
             m.d.comb += [node.cts_n.eq(_buffer(m, uart.cts).i), _buffer(m, uart.rts).o.eq(node.rts_n)]
         if spec.ethernet:
             self._add_phy(m, self._request(platform, "rgmii"), node)
+        if spec.dram_bits:
+            add_litedram(m, spec, node, self._request(platform, "ddr3", spec.dram_bits))
 
         ticks = Signal(spec.clock_hz.bit_length())
         turn = Signal()
@@ -71,12 +79,20 @@ class ChipTop(Elaboratable):
         m.domains.crystal = crystal = ClockDomain(reset_less=True)
         m.d.comb += crystal.clk.eq(_buffer(m, self._request(platform, platform.default_clk)).i)
         pressed = _buffer(m, self._request(platform, self._board.reset)).i if self._board.reset else Const(0)
-        for name, hertz in clocks_of(self._spec).items():
-            # Kept by name, because the constraints and the steps after synthesis refer to them.
-            clock, reset = (Signal(name=nets[name], attrs={"keep": "TRUE"}) for nets in (CLOCK_NETS, RESET_NETS))
+        # Kept by name, because the constraints and the steps after synthesis refer to them.
+        kept = {"keep": "TRUE"}
+        clocks = {name: (Signal(name=CLOCK_NETS[name], attrs=kept), hz) for name, hz in clocks_of(self._spec).items()}
+        if self._spec.dram_bits:
+            pressed |= add_pll(m, crystal.clk, platform.default_clk_frequency, clocks)
+        for name, (clock, hertz) in clocks.items():
+            reset = Signal(name=RESET_NETS[name], attrs=kept)
             m.domains += (domain := ClockDomain(name))
             m.d.comb += [domain.clk.eq(clock), domain.rst.eq(reset)]
-            if (divisor := divisor_for(platform.default_clk_frequency, hertz)) == 1:
+            if self._spec.dram_bits:
+                # Vivado follows a PLL by itself, and a constraint would hide the clocks' phases from it.
+                if platform.toolchain != "Vivado":
+                    platform.add_clock_constraint(clock, hertz)
+            elif (divisor := divisor_for(platform.default_clk_frequency, hertz)) == 1:
                 m.d.comb += clock.eq(crystal.clk)
             else:
                 # Any state leads back to the count, in case start-up releases its flip-flops on different clocks.

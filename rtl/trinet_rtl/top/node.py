@@ -10,6 +10,7 @@ from trinet_rtl.control.core import Core
 from trinet_rtl.ethernet.port import PHY, EthernetPort
 from trinet_rtl.lib.fifo import ByteFifo
 from trinet_rtl.lib.request_queue import ALMOST_FULL_MARGIN, RequestQueue
+from trinet_rtl.memory.port import dram_port
 from trinet_rtl.uart.parser import Parser
 from trinet_rtl.uart.serial import Receiver, Transmitter
 
@@ -35,7 +36,9 @@ class NodeTop(wiring.Component):
     def __init__(self, spec: NodeSpec, blocks: bool = True) -> None:
         self._spec, self._blocks = spec, blocks
         settings = {"period": In(PERIOD_BITS, init=spec.period), "node_id": In(32, init=spec.node_id)}
-        super().__init__(PORTS | settings | ({"phy": Out(PHY)} if spec.ethernet else {}))
+        phy = {"phy": Out(PHY)} if spec.ethernet else {}
+        dram = {"dram": Out(dram_port(spec.burst_words))} if spec.dram_bits else {}
+        super().__init__(PORTS | settings | phy | dram)
 
     def elaborate(self, platform: object) -> Module:
         m, spec = Module(), self._spec
@@ -48,6 +51,8 @@ class NodeTop(wiring.Component):
         m.submodules.transmitter = transmitter = Transmitter()
         wiring.connect(m, receiver.bytes, parser.bytes)
         wiring.connect(m, parser.queue, requests.writing)
+        if spec.dram_bits:
+            wiring.connect(m, core.dram, wiring.flipped(self.dram))
         line: wiring.Component = core
         overrun, details = parser.overrun, spec.details._asdict() | {"bit_period": self.period}
         if spec.ethernet:

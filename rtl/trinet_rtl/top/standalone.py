@@ -1,12 +1,12 @@
 """The node for use in someone else's design."""
 
-from amaranth import Module
+from amaranth import Module, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from trinet.wire.node import NodeSpec
-from trinet_rtl.ethernet.port import PHY
-from trinet_rtl.top.node import PORTS, NodeTop
+from trinet_rtl.lib.verilog import ports
+from trinet_rtl.top.node import NodeTop
 
 
 class StandaloneNode(wiring.Component):
@@ -14,13 +14,15 @@ class StandaloneNode(wiring.Component):
 
     def __init__(self, spec: NodeSpec, blocks: bool = False) -> None:
         self._node = NodeTop(spec, blocks)
-        ports = {name: port for name, port in PORTS.items() if spec.flow_control or name not in ("cts_n", "rts_n")}
-        super().__init__(ports | ({f"phy_{name}": port for name, port in PHY.members.items()} if spec.ethernet else {}))
+        fixed = "period", "node_id", *(() if spec.flow_control else ("cts_n", "rts_n"))
+        kept = [(name.replace("__", "_"), kind, port) for name, kind, port in ports(self._node) if name not in fixed]
+        self._inner: dict[str, Value] = {name: port for name, _, port in kept}
+        super().__init__({name: member.flow(len(port), init=port.init) for name, member, port in kept})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.top = node = self._node
+        m.submodules.top = self._node
         for name, member in self.signature.members.items():
-            inner = getattr(node.phy, name.removeprefix("phy_")) if name.startswith("phy_") else getattr(node, name)
-            m.d.comb += getattr(self, name).eq(inner) if member.flow == Out else inner.eq(getattr(self, name))
+            outer, inner = getattr(self, name), self._inner[name]
+            m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
         return m

@@ -10,7 +10,7 @@ from trinet.cli.options import whole_number
 from trinet.core.errors import InputError
 from trinet.core.text import printable
 from trinet.link.usb_bridge import TOLERANCE
-from trinet.wire.node import NodeSpec
+from trinet.wire.node import KINDS, NodeSpec
 from trinet_rtl.boards.board import NAMES, Board, find_board
 
 
@@ -28,20 +28,28 @@ def main(args: argparse.Namespace) -> int:
     from amaranth.hdl import UnusedElaboratable
 
     from trinet_rtl.toolchains.bitstream import build_bitstream, toolchain_for
-    from trinet_rtl.top.chip import divisor_for
+    from trinet_rtl.top.chip import nearest_clock
 
     # A design that is refused half way would otherwise list its unfinished parts.
     warnings.simplefilter("ignore", UnusedElaboratable)
     board = find_board(args.board)
     toolchain, largest = toolchain_for(board, args.toolchain), board.largest or board.node
+    has_dram = bool(args.node and KINDS[args.node].dram_bits)
+    if has_dram and not board.dram_clock_hz:
+        raise InputError(f"{board.name} has no DDR3 that the node can use; {NAMES[0]} has")
     if args.clock:
-        crystal_hz = board.platform().default_clk_frequency
-        args.clock = round(crystal_hz / divisor_for(crystal_hz, args.clock))
+        args.clock = nearest_clock(board.platform().default_clk_frequency, args.clock, has_dram)
+    elif has_dram and toolchain.name != "vivado":
+        args.clock = board.dram_clock_hz
     spec = spec_from(args, largest if toolchain.name == "vivado" else board.node, largest.weight_words, board.name)
     _check_baud(board, spec)
-    if toolchain.name == "openxc7" and (
-        spec.clock_hz > board.node.clock_hz or spec.weight_words > board.node.weight_words
-    ):
+    if has_dram and not spec.ethernet:
+        warn("with no --ip the node has only its UART, over which 100 million weights take three minutes to load")
+    if has_dram:
+        is_beyond = spec.clock_hz > board.dram_clock_hz or spec.dram_bits > KINDS["ddr3"].dram_bits
+    else:
+        is_beyond = spec.clock_hz > board.node.clock_hz or spec.weight_words > board.node.weight_words
+    if toolchain.name == "openxc7" and is_beyond:
         warn("this is more than openXC7 is reported to build on this board; see docs/bitstream.md")
     print(printable(str(build_bitstream(toolchain(board, spec), args.out, range(1, args.seeds + 1), warn))))
     return 0

@@ -25,6 +25,9 @@ def main(args: argparse.Namespace) -> int:
 
     spec = spec_from(args, DEFAULT, MOST_WORDS, "the node")
     print(*(printable(str(path)) for path in export(spec, args.out)), sep="\n")
+    if spec.dram_bits:
+        warn("its dram_ ports need a memory controller, as docs/export.md describes")
+        return 0
     design = f"--rtl {shlex.quote(str(args.out))}/*.v --top {TOP} --clocks-per-bit {spec.period / (1 << FRACTION_BITS)}"
     warn(f"to test it: trinet conform --port verilator {design}")
     return 0

@@ -7,12 +7,13 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
-from trinet.cli.display import spinner, tell
+from trinet.cli.display import tell
 from trinet.cli.log_options import add_log_options, log_facts, signing_key_from
 from trinet.cli.model_options import SAMPLING, add_stop_option, assessment_of, model_from
 from trinet.cli.options import prompt_text, whole_number
 from trinet.cli.request_options import add_request_options, prompt_from, request_options
 from trinet.cli.text_commands import add_text_options, conclude, on_chosen_port, require_new_statement, write_statement
+from trinet.cli.waiting import first_token_progress, forecast
 from trinet.core.errors import InputError
 from trinet.core.text import printable
 from trinet.engine.base import Engine
@@ -60,7 +61,9 @@ def checked_key(args: argparse.Namespace) -> "SigningKey | None":
 def show(generation: Generation, quietly: bool, after: Generation | None, engine: Engine) -> None:
     try:
         pieces = generation.stream(engine, after)
-        with spinner("working towards the first token"):
+        if after is None:
+            forecast(generation, engine)
+        with first_token_progress(generation, engine):
             first = list(islice(pieces, 1))
         for piece in chain(first, pieces):
             if not quietly:

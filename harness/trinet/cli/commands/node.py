@@ -82,7 +82,9 @@ def _refuse_conflicts(args: argparse.Namespace, engine: str, kind: str) -> None:
         raise InputError("--rtl and --waves need --engine icarus or verilator")
     if args.rtl and (args.node_id is not None or args.node):
         raise InputError("with --rtl, the Verilog decides the node's id and its protocol")
-    if kind == "udp" and (engine == "icarus" or args.rtl or args.node not in (None, "ethernet") or args.pace):
-        raise InputError("UDP is served by the ethernet node, on --engine virtual or verilator, at its own pace")
+    if kind == "udp" and (engine == "icarus" or args.rtl or not KINDS[args.node or "ethernet"].ethernet or args.pace):
+        raise InputError(
+            "UDP is served by the ethernet and ddr3 nodes, on --engine virtual or verilator, at its own pace"
+        )
     if kind == "udp" and not args.keys:
         raise InputError("a key cannot be set over UDP, so --listen udp needs --keys")

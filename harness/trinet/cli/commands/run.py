@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trinet.cli.display import progress_bar, warn
+from trinet.cli.display import aligned, progress_bar, warn
 from trinet.cli.ending import ENDING
 from trinet.cli.log_options import add_challenge_option, add_log_options, log_facts, log_line, signing_key_from
 from trinet.cli.model_options import add_model_options, model_from
@@ -96,8 +96,7 @@ def _table(report: Report) -> list[str]:
         layers.setdefault(layer, {})[kind] = f"{mark}{matrix.rows_exact}/{matrix.rows}"
     kinds = list(next(iter(layers.values())))
     lines = [["layer", *kinds], *([layer, *cells.values()] for layer, cells in layers.items())]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return ["  ".join(map(str.rjust, line, widths)) for line in lines] + [""]
+    return [*aligned(lines), ""]
 
 
 def _share(node: NodeTraffic) -> str:
@@ -111,6 +110,7 @@ def _summary(report: Report, logged: dict[str, Any] | None) -> list[str]:
     counts = f"{tally.receipts:,} of {report.jobs:,} receipts, {report.rows_exact:,} of {report.rows:,} rows exact"
     return [
         *map(_share, report.nodes),
+        *report.memory_lines,
         f"protocol  {report.protocol or 'unknown'}",
         f"vectors   {report.act}, seed {report.seed}",
         f"checks    each receipt's status, nonce, node id and tag; {report.check or 'no result was reached'}",

@@ -31,11 +31,13 @@ def entry(signature: str) -> Callable[[Function], Function]:
     """A loop that Python calls, without the GIL. It is compiled once, and then comes from the cache if that is whole.
 
     Numba's own check sees neither damage nor a change to a callee's file, and either would give wrong numbers.
+    Its callees must lie in its own package, or in `core`.
     """
 
     def compiled(function: Function) -> Any:
         build = partial(numba.njit, signature, error_model="numpy", nogil=True, no_cfunc_wrapper=True)
-        folder = cache_folder(f"kernels/{source_sha256(['core', 'kernels'])[:16]}/{function.__name__}")
+        package = function.__module__.removeprefix("trinet.").partition(".")[0]
+        folder = cache_folder(f"kernels/{source_sha256(['core', package])[:16]}/{function.__name__}")
         usual, seal = numba.config.CACHE_DIR, folder / "sha256"
         try:
             if not seal.is_file() or seal.read_bytes() != _digest(folder):
