@@ -31,7 +31,7 @@ slow: .venv/.slow .venv/.conda .venv/llama.cpp .venv/libc simulators
 	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) --dist worksteal tests/slow
 
 mutants: .venv/.dev simulators
-	for group in host auditor statements server pass kernels certificate blocks nodes; do $(BIN)/python tests/mutation/run.py $$group || exit; done
+	for group in host ddr3 auditor statements server pass kernels certificate blocks nodes; do $(BIN)/python tests/mutation/run.py $$group || exit; done
 
 bench: .venv/.dev simulators
 	$(BIN)/python benchmarks/host.py
@@ -60,21 +60,22 @@ simulators:
 clean:
 	rm -rf .venv build dist
 
+# Compiling every library to bytecode would take a third of the set-up, and few of their modules are ever imported.
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q --no-compile -e .
 	touch $@
 
 .venv/.dev: .venv/.base
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
 	touch $@
 
 .venv/.synth: .venv/.base
-	$(BIN)/pip install -q -e '.[synth]'
+	$(BIN)/pip install -q --no-compile -e '.[synth]'
 	touch $@
 
 .venv/.slow: .venv/.dev
-	$(BIN)/pip install -q -e '.[dev,synth,peers]'
+	$(BIN)/pip install -q --no-compile -e '.[dev,synth,peers]'
 	touch $@
 
 # From conda-forge: llama.cpp checks the GGUF reader, actionlint the workflow, and the newest Python the docs.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from logs import OPERATOR, log_run, log_text, nodes, numbered, read, signed
 from serving import said, write_chat_model
-from support import KEY, KEYS, PROTOCOLS, Tampered, keyed_node, run_on, tc02_bytes
+from support import KEY, KEYS, PROTOCOLS, Tampered, ddr3_node, keyed_node, run_on, tc02_bytes
 from tiny_models import Tiny
 from trinet import (
     CpuEngine,
@@ -56,7 +56,8 @@ def targets(folder):
     for protocol in PROTOCOLS:
         log_run(folder / protocol, model, protocol=protocol, port=nodes(None, None))
     log_text(folder / "text", model, tokens=2, temperature=1)
-    logs = [numbered(read(folder / name)) for name in (*PROTOCOLS, "text")]
+    log_text(folder / "ddr3", model, tokens=2, port=VirtualLink(started := ddr3_node()))
+    logs = [numbered(read(folder / name)) for name in (*PROTOCOLS, "text", "ddr3")]
     files = list(map(signed, logs))
     Tiny().write_gguf(folder / "gguf")
     tensors = Tiny().write_folder(folder / "folder") / "model.safetensors"
@@ -89,7 +90,7 @@ def targets(folder):
         def spoil(data, offset):
             return mutated(data) if data and random.random() < 0.2 else data
 
-        node = Tampered(keyed_node(), **{random.choice(["to_node", "to_host"]): spoil})
+        node = Tampered(random.choice([keyed_node(), started]), **{random.choice(["to_node", "to_host"]): spoil})
         return run_on(
             VirtualLink(node), model, random.choice(PROTOCOLS), Plan(["wk"]), retries=random.randrange(3)
         ).verdict
