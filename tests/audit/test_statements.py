@@ -27,6 +27,7 @@ from trinet import (
     load_model,
 )
 from trinet.cli.main import main
+from trinet.core.tally import Failure
 from trinet.inference.decoder import Decoder
 from trinet.model.network import Router
 from trinet.server.replies import Reply
@@ -96,6 +97,16 @@ def test_the_routers_decisions_are_repeated(model, judge, outside, context):
     assert (judge(replace(cheap, weights_sha256=routed.weights_sha256), routed) == "pass") == (context == 99)
 
 
+@pytest.mark.parametrize("context", [1, 5, *range(13, 18), 99])
+def test_an_audit_says_where_the_text_left_the_envelope(model, tmp_path, context):
+    low = replace_field(model.network, frequencies=model.network.frequencies // 2)
+    routed = replace_field(model, router=Router(low, 0, context, "escalate"))
+    for stops in (), finished(routed).tokens[3:4]:
+        text = finished(stopping := routed.with_stop_tokens(stops))
+        (tmp_path / "saved").write_text(json.dumps(Statement.of(text, OPERATOR).as_json()))
+        assert audit_statement(tmp_path / "saved", stopping).coverage["left_envelope_at"] == text.left_envelope_at
+
+
 @pytest.mark.parametrize("index", [0, 5, 11])
 @pytest.mark.parametrize("token", [7, 2**31])
 def test_the_first_token_that_differs_is_named(honest, judge, index, token):
@@ -125,7 +136,8 @@ def test_another_model_or_fewer_planes_under_our_hashes(honest, judge, model, mo
         ({"seed": "1"}, "new token"),
         ({"prompt": "mean"}, "new token"),
         ({"max_tokens": 13}, "cut short after 12"),
-        ({"max_tokens": 20}, "cut short after 12"),
+        ({"chat": True}, "not in the form that the model takes"),
+        ({"max_tokens": 20}, "cut short after 12 tokens: the model goes on with"),
         ({"max_tokens": 11}, "allows 11"),
         ({"max_tokens": 999}, "cannot be carried out"),
         ({"text": "yes"}, "not what its tokens spell"),
@@ -195,6 +207,50 @@ def test_a_true_statement_does_not_cover_for_another_reply(model, judge, old, ne
     saved = json.dumps(Reply(finished(model), OPERATOR).whole())
     assert judge(saved.encode()) == "pass"
     assert cause in judge(saved.replace(old, new, 1).encode())
+
+
+def test_every_chunk_of_a_stream_is_held_to_the_statement(honest, judge, model):
+    def stream(*extra, statement=honest):
+        deltas = {"role": "assistant"}, {"content": honest.claim.text[:2]}, {"content": honest.claim.text[2:]}
+        last = {"choices": [{"delta": {}, "finish_reason": "length"}], "statement": statement.as_json()}
+        return judge([*({"choices": [{"delta": delta}]} for delta in deltas), *extra, last])
+
+    assert stream() == "pass"
+    assert "more than one choice" in stream({"choices": [{"delta": {}}] * 2})
+    assert "reply's text" in stream({"choices": [{"text": ""}]})
+    assert "reply's text" in stream({"choices": [{"delta": {"content": ["No."]}}]})
+    assert "usage" in stream({"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}})
+    (scoring := Scoring(model, "import os")).run(CpuEngine())
+    assert "the statement of a score" in stream(statement=Statement.of(scoring, OPERATOR))
+    for saved in [honest.as_json(), {"choices": [{"text": "No."}]}], [["format"]], [7]:
+        with pytest.raises(InputError, match="no statement"):
+            judge(saved)
+
+
+def test_a_verdict_gives_only_what_was_signed_and_says_what_it_left_out(honest, model, tmp_path):
+    def verdict(statement, **expected):
+        (tmp_path / "saved").write_text(json.dumps(statement.as_json()))
+        found = audit_statement(tmp_path / "saved", model, Expectations(**expected))
+        return found, {line.partition(":")[0] for line in found.unchecked} & {"model file", "log"}
+
+    found, left_out = verdict(honest)
+    assert (found.signer, found.root, found.coverage["text"], left_out) == (
+        honest.signer,
+        None,
+        honest.claim.text,
+        set(),
+    )
+    other = replace(honest, log_root=HASH, model_sha256=HASH)
+    found, left_out = verdict(other.signed(OPERATOR), root=bytes(32))
+    assert (found.verdict, found.root, left_out) == ("pass", HASH, {"model file", "log"})
+    found, _ = verdict(other)
+    assert (found.verdict, found.signer, found.root) == ("fail", None, None)
+
+
+def test_a_text_that_ended_gets_no_statement_if_its_task_failed(model):
+    (text := finished(model)).task.reject(None, "result", lambda: Failure("result", "a block", "is wrong"))
+    with pytest.raises(ValueError, match="failed a check"):
+        Statement.of(text, OPERATOR)
 
 
 def test_a_file_as_people_save_it(honest, judge):

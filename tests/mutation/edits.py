@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -30,9 +31,13 @@ def _nodes(parent, function="module"):
     for field, children in ast.iter_fields(parent):
         for child in children if isinstance(children, list) else [children]:
             is_code = isinstance(child, ast.AST) and not isinstance(child, ast.JoinedStr | ast.Assert)
-            if is_code and field not in ("annotation", "returns"):
+            if is_code and field not in ("annotation", "returns") and not _names_a_type(child):
                 yield function, child
                 yield from _nodes(child, child.name if isinstance(child, ast.FunctionDef) else function)
+
+
+def _names_a_type(node):
+    return isinstance(node, ast.Assign) and re.fullmatch(r"_?[A-Z][a-z]\w*", ast.unparse(node.targets[0]))
 
 
 def _lost_checks(node):
