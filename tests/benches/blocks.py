@@ -1,6 +1,7 @@
 """The blocks of version 1. Each test is named for its block, and runs on that block alone."""
 
 import random
+import struct
 
 import cocotb
 from cocotb.triggers import Timer
@@ -8,9 +9,11 @@ from cocotbext.uart import UartSink, UartSource
 from siphash24 import siphash24
 
 from benches.common import dot, give, pair_trits, pulse, put, reset, start, take, wait, watch
-from trinet_rtl.lib.request_queue import ENTRY_SIZE
+from benches.datapath import collect, offer
+from trinet_rtl.lib.request_queue import ENTRY_SIZE, QUEUE_LATENCY
 
 test = cocotb.test(timeout_time=2, timeout_unit="ms")
+SINKS = "hash", "send", "data"
 # The reference implementation's first vectors, and the example in the SipHash paper: key 00..0f, message 00 01 02 ...
 PUBLISHED = {
     0: "310e0edd47db6f72",
@@ -107,6 +110,20 @@ async def siphash_agrees_with_the_library_at_every_length(dut):
 
 
 @test
+async def siphash_takes_four_bytes_at_once_after_any_multiple_of_four(dut):
+    await start(dut)
+    for before, words in (4, 1), (4, 6), (8, 5), (12, 70):
+        key, message = random.randbytes(16), random.randbytes(before + 4 * words)
+        dut.key.value = int.from_bytes(key, "little")
+        await offer(dut, "message", message[:before])
+        await offer(dut, "words", struct.unpack(f"<{words}I", message[before:]))
+        dut.finish.value = 1
+        tag = await take(dut, "tag", 1)
+        dut.finish.value = 0
+        assert tag + await take(dut, "tag", 7) == siphash24(message, key=key).digest()
+
+
+@test
 async def chunk_dot_sums_masked_planes(dut):
     await start(dut)
     words = [bytes([code] * 8) for code in (0x55, 0xAA, 0xFF, 0x00)] + [random.randbytes(8) for _ in range(8)]
@@ -136,8 +153,13 @@ async def operand_store_wraps_its_addresses_and_survives_a_reset(dut):
         await put(dut, dut.put_plane, [0])
         await put(dut, dut.put_chunk, [chunk])
         for byte in b"".join(memory.get((27 * plane + chunk) % 256, bytes(8)) for plane in range(6)):
-            assert dut.stored__payload.value == byte
-            await pulse(dut, dut.stored__ready)
+            assert (dut.stored__valid.value, dut.stored__payload.value) == (1, byte)
+            dut.stored__ready.value = 1
+            for _ in range(2):
+                await wait(dut)
+                assert not dut.stored__valid.value
+            dut.stored__ready.value = 0
+            await wait(dut)
 
 
 @test
@@ -231,19 +253,32 @@ async def request_queue_keeps_its_margins(dut):
         assert (dut.almost_full.value, dut.writing__full.value) == (almost_full, full)
 
 
+async def serve_request(dut):
+    """Each byte is its offset and 100, three clocks after it is asked for."""
+    asked = [0] * QUEUE_LATENCY
+    while True:
+        asked.append(int(dut.offset.value))
+        dut.request.value = (asked.pop(0) + 100) % 256
+        await wait(dut)
+
+
 @test
-async def sequencer_moves_a_byte_every_three_clocks_and_waits_for_each_sink_that_it_uses(dut):
+async def sequencer_moves_a_byte_a_clock_and_waits_for_each_sink_that_it_uses(dut):
     await start(dut)
-    for sink, other in ("hash", "send"), ("send", "hash"):
-        dut[f"{other}__ready"].value = 0
+    cocotb.start_soon(serve_request(dut))
+    for sink in SINKS:
         await wait(dut, 30)
-        assert (dut[f"{sink}__valid"].value, dut[f"{other}__valid"].value, dut.offset.value) == (1, 0, 1)
-        dut[f"{sink}__ready"].value, offsets = 1, []
-        for _ in range(9):
+        assert [dut[f"{name}__valid"].value for name in SINKS] == [name == sink for name in SINKS]
+        assert await collect(dut, sink, 0.4, count=20) == list(range(100, 120))
+        dut[f"{sink}__ready"].value = 1
+        await wait(dut, 8)
+        while not dut[f"{sink}__valid"].value:
             await wait(dut)
-            offsets.append(int(dut.offset.value))
-        assert offsets == [1, 2, 2, 2, 3, 3, 3, 4, 4]
-        await wait(dut, 2)
+        first = int(dut[f"{sink}__payload"].value)
+        for byte in range(first, 140):
+            assert (dut[f"{sink}__valid"].value, dut[f"{sink}__payload"].value) == (1, byte)
+            await wait(dut)
+        assert (first < 130, dut[f"{sink}__valid"].value) == (True, 0)
 
 
 @test

@@ -2,14 +2,16 @@
 
 import itertools
 import random
+import struct
 
 import cocotb
 from cocotb.triggers import Timer
 
-from benches.common import dot, five_trits, pair_trits, pulse, put, start, take, wait
+from benches.common import dot, five_trits, pulse, put, start, take, wait
+from benches.datapath import activations, begin, write
 from trinet.wire import v2
+from trinet.wire.common import Op
 from trinet_rtl.control.steps import Target
-from trinet_rtl.datapath import word_dot
 from trinet_rtl.memory import weight_memory
 
 test = cocotb.test(timeout_time=2, timeout_unit="ms")
@@ -17,20 +19,24 @@ WORDS = 5 * 2048
 
 
 async def write_and_read_back(dut):
-    await start(dut, enable=1, write=1)
+    await start(dut)
+    dut.port__command__valid.value = 1
     addresses = [bank * 2048 + offset for bank in (0, 1, 2, 3, 4, 5, 16, 64, 256) for offset in (0, 1, 2047)]
     written = {address: random.getrandbits(32) for address in addresses}
     for address, word in written.items():
-        dut.address.value, dut.write_data.value = address, word
+        dut.port__command__payload.value, dut.port__write_data.value = address << 1 | 1, word
         await wait(dut)
-    dut.write.value, read = 0, []
+        assert (dut.port__command__ready.value, dut.port__written.value, dut.port__read.value) == (1, 1, 0)
+    dut.port__command__valid.value, read = 0, []
     await wait(dut, 2 * weight_memory.LATENCY)
+    assert (dut.port__written.value, dut.port__read.value) == (0, 0)
     random.shuffle(addresses)
     for address in addresses + [0] * weight_memory.LATENCY:
-        read.append(dut.read_data.value)
-        dut.address.value = address
+        read += [dut.port__read_data.value] * int(dut.port__read.value)
+        dut.port__command__payload.value, dut.port__command__valid.value = address << 1, 1
         await wait(dut)
-    assert read[weight_memory.LATENCY :] == [written[address] * (address < WORDS) for address in addresses]
+        assert not dut.port__written.value
+    assert read == [written[address] * (address < WORDS) for address in addresses]
 
 
 @test
@@ -44,38 +50,14 @@ async def weight_array_does_the_same(dut):
 
 
 @test
-async def word_dot_takes_a_word_a_clock_up_to_the_largest_sums(dut):
-    await start(dut)
-    cases = [(b"\x55" * 5, b"\x55" * 30), (b"\xaa" * 5, b"\x55" * 30)]
-    cases += [(random.randbytes(5), random.randbytes(30)) for _ in range(60)]
-    results = []
-    for w, planes in cases + cases[: word_dot.LATENCY]:
-        results.append(dut.result.value.to_signed())
-        dut.weights.value, dut.planes.value = int.from_bytes(w, "little"), int.from_bytes(planes, "little")
-        await wait(dut)
-    due = [sum(3**p * dot(pair_trits(w), pair_trits(x[5 * p : 5 * p + 5])) for p in range(6)) for w, x in cases]
-    assert due[:2] == [7280, -7280]
-    assert results[word_dot.LATENCY :] == due
-
-
-async def begin(dut, operation, **fields):
-    for name in "load", "vector", "multiply", "digest":
-        dut[f"is_{name}"].value = name == operation
-    for name, value in fields.items():
-        dut[name].value = value
-    await pulse(dut, dut.start)
-
-
-@test
 async def row_engine_multiplies_and_reads_back_across_banks_however_slowly_it_is_drained(dut):
     await start(dut)
     weights, vector = random.randbytes(4 * 36), random.randbytes(24 * 3)
     await write(dut, "load", 2030, weights)
     await write(dut, "vector", 0, vector)
-    words = [[five_trits(vector[at + 4 * plane :][:4]) for plane in range(6)] for at in range(0, 72, 24)]
-    x = [sum(3**plane * word[plane][index] for plane in range(6)) for word in words for index in range(20)]
+    x = activations(vector)
     for size, rows, width, stall in (3, 12, 3, 3), (1, 36, 2, 40), (2, 1, 1, 3):
-        await begin(dut, "multiply", address=2030, words=size, rows=rows, width=width)
+        await begin(dut, "multiply", address=2030, words=size, rows=rows, bits=8 * width)
         sums = [dot(five_trits(weights[4 * size * row :][: 4 * size]), x[: 20 * size]) for row in range(rows)]
         due = b"".join((value % 256**width).to_bytes(width, "little") for value in sums)
         assert await take(dut, "results", len(due) - 1, stall) == due[:-1]
@@ -84,12 +66,6 @@ async def row_engine_multiplies_and_reads_back_across_banks_however_slowly_it_is
         assert await take(dut, "results", 1) == due[-1:]
     await begin(dut, "digest", address=2029, words=38)
     assert await take(dut, "results", 4 * 38) == bytes(4) + weights + bytes(4)
-
-
-async def write(dut, operation, address, data):
-    await begin(dut, operation, address=address)
-    await put(dut, dut.put, data)
-    await wait(dut, 4)
 
 
 async def drain(dut, count):
@@ -114,7 +90,7 @@ async def row_engine_writes_only_whole_words_and_only_where_it_is_told(dut):
     await write(dut, "load", 0, first_trit * 3)
     await begin(dut, "digest", address=0, words=1)
     assert await take(dut, "results", 4) == first_trit
-    await begin(dut, "multiply", address=0, words=3, rows=1, width=1)
+    await begin(dut, "multiply", address=0, words=3, rows=1, bits=8)
     assert await take(dut, "results", 1) == bytes([1 + 3 + 1])
 
 
@@ -122,7 +98,7 @@ async def row_engine_writes_only_whole_words_and_only_where_it_is_told(dut):
 async def row_engine_reads_a_word_a_clock_and_marks_only_its_last_byte(dut):
     await start(dut)
     for words in 2, 30:
-        await begin(dut, "multiply", address=0, words=words, rows=3, width=2)
+        await begin(dut, "multiply", address=0, words=words, rows=3, bits=16)
         _, clocks, lasts = await drain(dut, 6)
         assert lasts == [0, 0, 0, 0, 0, 1]
     assert clocks[4] - clocks[0] == 2 * 30
@@ -170,7 +146,7 @@ async def admission_stamps_every_write_and_takes_its_epoch_from_setkey_and_the_c
 
 @test
 async def admission_refuses_what_is_out_of_range(dut):
-    await start(dut)
+    await start(dut, opened=1)
     outside = [{"address": WORDS}, {"address": 1 << 31}]
     shapes = [{"words": 0}, {"words": 1025}, {"rows": 0}, {"width": 0}, {"width": 4}]
     cases = {
@@ -184,6 +160,40 @@ async def admission_refuses_what_is_out_of_range(dut):
         for change in [{}, *changes]:
             await present(dut, good._replace(**change))
             assert dut.valid.value == (not change), (good, change)
+
+
+@test
+async def dram_admission_refuses_what_is_out_of_range_or_closed(dut):
+    await start(dut)
+    last = (1 << 27) - 4
+    outside, closed = [{"address": last + 4}, {"address": 2}], [{"opened": 0}]
+    lengths = [{"length": 3}, {"length": 5}, {"words": 0}]
+    shapes = [{"words": 2046}, {"words": 2052}, {"width": 0}, {"width": 41}, {"width": 104}]
+    shapes += [{"shape": shape} for shape in [(0, 7, 2), (145, 7, 2), (1, 0, 2), (1, 8, 2), (1, 7, 0), (1, 7, 3)]]
+    cases = [
+        (v2.Header(0x11, 1, 0, last), {}, outside + closed),
+        (v2.Header(0x13, 1, 4, last, 2048, 0, 40), {"shape": (144, 7, 2)}, outside + closed + lengths + shapes),
+        (v2.Header(0x13, 1, 4, 0, 4096, 0, 8), {"shape": (1449, 1, 1)}, [{"shape": (1450, 1, 1)}, {"words": 4100}]),
+        (v2.Header(0x14, 1, 0, last, 1), {}, [*outside, *closed, {"words": 0}]),
+        (v2.Header(Op.SETUP, 1), {"opened": 0}, [{"op": 0x18}]),
+        (v2.Header(Op.TEST, 1, 4, last, 1), {"opened": 0}, outside + lengths),
+    ]
+    for good, state, changes in cases:
+        for change in [{}, *changes]:
+            fields = state | change
+            dut.opened.value = fields.pop("opened", 1)
+            await put(dut, dut.put, struct.pack("<HBB", *fields.pop("shape", (0, 0, 0))), 1 << Target.OPERANDS)
+            await present(dut, good._replace(**fields))
+            assert dut.valid.value == (not change), (good, change)
+
+
+@test
+async def dram_admission_stamps_whatever_may_change_the_weights(dut):
+    await start(dut)
+    for bit, op in enumerate([Op.LOAD, Op.SETUP, Op.TEST, Op.MULTIPLY, Op.DIGEST]):
+        await present(dut, v2.Header(op, 1), tag := (1 << bit).to_bytes(8, "little"), tag)
+        await pulse(dut, dut.put, 1 << Target.START)
+    assert (dut.weights_stamp.value, dut.vector_stamp.value) == (0b111, 0)
 
 
 @test
@@ -329,3 +339,17 @@ async def ram_has_every_word_of_a_depth_that_is_not_whole_blocks(dut):
         dut.read_address.value = address
         await wait(dut, 2)
         assert dut.read_data.value == address % 251 + 1
+
+
+@test
+async def two_port_ram_also_reads_where_it_would_write(dut):
+    await start(dut, write=1)
+    addresses = 1, 2047, 2048, 3071
+    for address in addresses:
+        dut.write_address.value, dut.write_data.value = address, address % 251
+        await wait(dut)
+    dut.write.value = 0
+    for one, other in itertools.pairwise(addresses):
+        dut.read_address.value, dut.write_address.value = one, other
+        await wait(dut, 3)
+        assert (dut.read_data.value, dut.other_data.value) == (one % 251, other % 251)
