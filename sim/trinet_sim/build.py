@@ -45,7 +45,8 @@ class VerilogDesign:
     """With a network, the driver's clocks are those that sample it, and the core may have fewer."""
 
 
-def own_design(spec: NodeSpec) -> VerilogDesign:
+def own_design(spec: NodeSpec, sleeps: bool = False) -> VerilogDesign:
+    """`sleeps` is for Icarus, as `to_modules` describes."""
     # The id and the bit period are inputs, so one simulator serves them all.
     spec = replace(spec, node_id=NodeSpec.node_id, baud=NodeSpec.baud)
 
@@ -53,14 +54,14 @@ def own_design(spec: NodeSpec) -> VerilogDesign:
         # Amaranth is slow to import, and a cached simulator does not need it.
         from trinet_sim.top import simulated_verilog
 
-        return "`timescale 1ns / 1ps\n" + simulated_verilog(spec, TOP)
+        return "`timescale 1ns / 1ps\n" + simulated_verilog(spec, TOP, sleeps)
 
     folders = Path(trinet_rtl.__file__).parent, Path(trinet.wire.__file__).parent
     files = sorted([Path(trinet.core.trits.__file__), *(path for folder in folders for path in folder.rglob("*.py"))])
     sources = _hash(map(Path.read_bytes, files))
     if spec.ethernet and spec.clock_hz > SAMPLING_HZ:
         raise InputError(f"a node with Ethernet is simulated at up to {SAMPLING_HZ / 1e6:g} MHz")
-    fingerprint = f"{spec} {sources} {version('amaranth')} {spec.dram_bits and litedram_version()}"
+    fingerprint = f"{spec} {sleeps} {sources} {version('amaranth')} {spec.dram_bits and litedram_version()}"
     core_hz = spec.clock_hz if spec.ethernet else SAMPLING_HZ
     return VerilogDesign(verilog, fingerprint, network=bool(spec.ethernet), core_hz=core_hz)
 

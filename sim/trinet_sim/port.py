@@ -50,5 +50,5 @@ def simulated_node(
     waves: Path | None = None,
     preload: Path | None = None,
 ) -> SimulatedLink:
-    simulator = Simulator(engine, own_design(spec), spec.node_id, clocks_a_bit, waves, preload)
+    simulator = Simulator(engine, own_design(spec, engine == "icarus"), spec.node_id, clocks_a_bit, waves, preload)
     return SimulatedLink(simulator, DRAM_QUIET_CLOCKS if spec.dram_bits else QUIET_CLOCKS)

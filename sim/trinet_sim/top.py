@@ -47,11 +47,11 @@ class Simulated(wiring.Component):
         return m
 
 
-def simulated_verilog(spec: NodeSpec, name: str) -> str:
+def simulated_verilog(spec: NodeSpec, name: str, sleeps: bool = False) -> str:
     """By our own writer, whose one process a module simulates several times faster than Yosys's one a register."""
     design = Simulated(spec)
     if not spec.dram_bits:
-        return "".join(to_modules(design, name).values())
+        return "".join(to_modules(design, name, sleeps).values())
     outer, wires, joints = ["input clk", "input rst"], [], [".sys_clk(clk)", ".sys_rst(rst)"]
     for port, member, value in ports(design):
         if not port.startswith(DRAM):

@@ -19,6 +19,7 @@ KINDS = {
     "small": ["--uart", "header"],
     "resident": ["--memory", "full", "--node-id", "node7"],
     "ethernet": ["--ip", "192.0.2.9", "--clock", "62.5", "--memory", "3KiB"],
+    "ddr3": [],
 }
 BINARY = [*(getattr(operator, name) for name in ("add", "sub", "and_", "or_", "xor", "eq", "ne", "lt", "ge")), Cat]
 SHAPES = {"a": Shape(7), "b": Shape(5, signed=True), "c": Shape(1), "d": Shape(3)}
@@ -86,6 +87,7 @@ class RandomLogic(wiring.Component):
 def test_random_logic_behaves_in_icarus_as_in_amaranths_simulator(tmp_path, seed):
     rng = random.Random(seed)
     steps = [{name: rng.getrandbits(shape.width) for name, shape in SHAPES.items()} for _ in range(40)]
+    steps = [step for step in steps for _ in range(rng.choice([1, 1, 4]))]  # Idle clocks let a process sleep.
     design, due = RandomLogic(random.Random(seed)), []
 
     async def bench(context):
@@ -109,8 +111,8 @@ def test_random_logic_behaves_in_icarus_as_in_amaranths_simulator(tmp_path, seed
         "".join(f"{name} = {bits};" for name, bits in step.items()) + f"#1 {show} clk = 1; #1 clk = 0;"
         for step in steps
     ]
-    (tmp_path / "all.v").write_text(
-        "\n".join([*to_modules(RandomLogic(random.Random(seed)), "logic_").values(), *lines, "end endmodule"])
-    )
-    subprocess.run(["iverilog", "-o", "bench", "all.v"], cwd=tmp_path, check=True)
-    assert subprocess.check_output(["vvp", "bench"], cwd=tmp_path, text=True).splitlines() == due
+    for sleeps in False, True:
+        modules = to_modules(RandomLogic(random.Random(seed)), "logic_", sleeps)
+        (tmp_path / "all.v").write_text("\n".join([*modules.values(), *lines, "end endmodule"]))
+        subprocess.run(["iverilog", "-o", "bench", "all.v"], cwd=tmp_path, check=True)
+        assert subprocess.check_output(["vvp", "bench"], cwd=tmp_path, text=True).splitlines() == due

@@ -31,8 +31,12 @@ KEYWORDS = """
 Statements = Sequence[Any]
 
 
-def to_modules(design: wiring.Component, name: str) -> dict[str, str]:
-    """Each module's text, by its name. The top one comes first, with the design's ports, clocks and resets."""
+def to_modules(design: wiring.Component, name: str, sleeps: bool = False) -> dict[str, str]:
+    """Each module's text, by its name. The top one comes first, with the design's ports, clocks and resets.
+
+    With `sleeps`, a process skips clocks until one of its signals changes. That doubles Icarus's speed, and is not for
+    synthesis, or for a design whose inputs change at a clock's edge.
+    """
     named = [(port_name, port, None) for port_name, _, port in ports(design)]
     prepared = Fragment.get(design, None).prepare(named, hierarchy=(name,))
     blocks = list(_Block(prepared.fragment, name).descend())
@@ -52,7 +56,7 @@ def to_modules(design: wiring.Component, name: str) -> dict[str, str]:
     for port in outer:
         blocks[0].name_of(port)
     for block in blocks:
-        block.write_body(SignalSet(signal for signal in needed if signal in driver), SignalSet(outer))
+        block.write_body(SignalSet(signal for signal in needed if signal in driver), SignalSet(outer), sleeps)
     return dict(blocks[0].modules(outer, driver))
 
 
@@ -100,9 +104,9 @@ class _Block:
             self._names[signal] = self._unique(f"{self._port_of[signal]}_{name}" if signal in self._port_of else name)
         return str(self._names[signal])
 
-    def write_body(self, driven: SignalSet, outer: SignalSet) -> None:
+    def write_body(self, driven: SignalSet, outer: SignalSet, sleeps: bool) -> None:
         """Only the signals in `driven` are written. Any other is a constant, unless it is in `outer`."""
-        self._driven = driven
+        self._driven, self._sleeps = driven, sleeps
         self._writer = ExpressionWriter(
             lambda signal: self.name_of(signal) if signal in driven or signal in outer else None, self._wire_for
         )
@@ -219,6 +223,10 @@ class _Block:
                 lines = [*resetting, "end else begin", *_indented(lines), "end"]
             else:
                 lines += [*resetting, "end"]
+        if self._sleeps and not clocking.async_reset:
+            nets = {*self._names.values(), *(name for name, _ in self._wires.values())}
+            watched = sorted(nets.intersection(re.findall(r"\w+", " ".join(lines))))
+            return ["always begin", *_indented([f"@({edges});", *lines, f"@({', '.join(watched)});"]), "end"]
         return [f"always @({edges}) begin", *_indented(lines), "end"]
 
     def _procedural(self, statements: Statements) -> Iterator[str]:
