@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from dataclasses import replace as replace_field
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -136,7 +137,7 @@ def test_another_model_or_fewer_planes_under_our_hashes(honest, judge, model, mo
         ({"seed": "1"}, "new token"),
         ({"prompt": "mean"}, "new token"),
         ({"max_tokens": 13}, "cut short after 12"),
-        ({"chat": True}, "not in the form that the model takes"),
+        ({"date": date(2025, 1, 1)}, "not in the form that the model takes"),
         ({"max_tokens": 20}, "cut short after 12 tokens: the model goes on with"),
         ({"max_tokens": 11}, "allows 11"),
         ({"max_tokens": 999}, "cannot be carried out"),
@@ -200,6 +201,12 @@ def test_a_score(model, judge):
         ('"message"', '"text": "No.", "message"', "reply's text"),
         ('"finish_reason": "length"', '"finish_reason": "stop"', "finish_reason"),
         ('"completion_tokens": 12', '"completion_tokens": 13', "usage"),
+        ('"index": 0', '"index": 1', "more than one choice"),
+        ('"assistant"', '"system"', "more than text"),
+        ('"refusal": null', '"Content": ""', "more than text"),
+        ('"logprobs": null', '"logprobs": {"content": []}', "more than text"),
+        ('"created"', '"Choices": [{}], "created"', "more than text"),
+        ('{"id"', '{"choices": [{"message": {"content": ""}}]} {"id"', "comes in parts"),
         ('"choices": [', '"choices": [{}, ', "more than one choice"),
     ],
 )
@@ -225,6 +232,25 @@ def test_every_chunk_of_a_stream_is_held_to_the_statement(honest, judge, model):
     for saved in [honest.as_json(), {"choices": [{"text": "No."}]}], [["format"]], [7]:
         with pytest.raises(InputError, match="no statement"):
             judge(saved)
+
+
+def test_no_event_that_a_client_would_skip_counts(model, judge):
+    reply = Reply(text := finished(model), OPERATOR)
+    chunks = reply.chunk(text.text[:2], is_first=True), reply.chunk(text.text[2:]), reply.chunk("", is_last=True)
+    first, second, last = (f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+    done = "data: [DONE]\n\n"
+    for events in (first, second, last), (": ping\n\n", first, second, last, done):
+        assert judge("".join(events).replace("\n", "\r\n").encode()) == "pass"
+    assert "how and where" in judge((first + last + second).encode())
+    for events, cause in (
+        ((first, done, second, last), "after .DONE."),
+        ((first, " ", second, last), "unindented"),
+        ((first, "event: other\n", second, last), "event: other"),
+        (("HTTP/1.1 200 OK\n\n", first, second, last), "only the body"),
+        ((first, 'data: {"error": {"code": "check_failed"}}'), "server's error.*check_failed"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            judge("".join(events).encode())
 
 
 def test_a_verdict_gives_only_what_was_signed_and_says_what_it_left_out(honest, model, tmp_path):
@@ -347,6 +373,11 @@ def test_a_chat_keeps_its_cache_and_leaves_a_statement_of_its_last_turn(
     messages = [{"role": "system", "content": "s"}, *said("one", turns[0]["text"], "two", turns[1]["text"], "naïve")]
     assert audit_statement(tmp_path / "s", chatty, Expectations(prompt=messages)).verdict == "pass"
     assert audit_log(tmp_path / "log.3", chatty, Expectations(prompt=messages)).verdict == "pass"
+
+
+def test_a_chat_refuses_utf_16(chat_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("Hi\r\n".encode("utf-16-le"))))
+    assert (main(["chat", "--model", str(chat_path), "--port", "cpu"]), "NUL" in capsys.readouterr().err) == (2, True)
 
 
 def test_a_chat_needs_a_template(capsys):

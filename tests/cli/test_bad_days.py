@@ -92,3 +92,8 @@ def test_a_build_that_is_stopped_leaves_no_compiler_running(tmp_path):
         process.send_signal(signal.SIGTERM)
         # The pipe ends only once the compiler's own child has.
         assert (compiler.read(), process.wait()) == ("", 130)
+
+
+def test_a_board_file_in_utf_16(tmp_path, capsys):
+    (board := tmp_path / "board.py").write_text("BOARD = None\r\n", "utf-16")
+    assert (main(["bitstream", "--board", str(board)]), "save it as UTF-8" in capsys.readouterr().err) == (2, True)

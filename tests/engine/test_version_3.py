@@ -104,6 +104,25 @@ def test_results_get_the_bits_that_they_need_and_fill_datagrams():
     assert max(shape.rows for _, shape in seen) * bits > 0.8 * 8 * v3.MOST_RESULT_BYTES
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_result_of_either_sign_sets_the_next_width_and_zeros_change_nothing(sign):
+    seen, matrix = multiplies_of(node := ddr3_node()), Matrix(0, "wq", np.array([[sign, 0] * 50, [0] * 100]))
+    with engine_on(node) as engine:
+        for value in 100, 0, 100:
+            engine.multiply([matrix], np.full((1, 100), value))
+    assert [header.width for header, _ in seen] == [15, 1, 14]
+
+
+def test_a_false_overflow_beside_right_results_is_a_wrong_answer():
+    with engine_on(ddr3_node("false-overflow@1")) as engine, pytest.raises(CheckError, match="says wrongly"):
+        engine.multiply([random_matrix(400, 100)], random_vectors(1, 100))
+
+
+def test_a_rejected_answer_adds_nothing_and_its_flag_stops_no_other(tiny):
+    report = run_on(ddr3_node("false-overflow@0"), tiny, "resident", Plan(["gate"], act="int8", vectors=1))
+    assert (report.verdict, report.tally.receipts, 0 < report.rows_exact < 400) == ("fail", report.jobs - 1, True)
+
+
 def overflowing():
     """Only row 700 lines up with the last vector, so it alone outgrows what the first one led the host to expect."""
     matrix = random_matrix(1000, 2000)
@@ -152,14 +171,14 @@ def test_a_failure_is_narrowed_to_its_rows():
     assert f"0.wk row 0 is {due[0] + 1}, where {due[0]} is right; 0.wk row 1 is {due[1] - 1}" in str(caught.value)
 
 
-def test_freivalds_sees_only_whole_pages_of_signed_results_and_is_redrawn_after_a_failure(tiny, monkeypatch):
+def test_freivalds_sees_only_whole_pages_of_signed_results_and_is_dropped_after_a_failure(tiny, monkeypatch):
     seen, accepts = [], Freivalds.accepts
     monkeypatch.setattr(Freivalds, "accepts", lambda *given: seen.append((given[0], accepts(*given))) or seen[-1][1])
     plan, node = Plan(["gate"], vectors=20), ddr3_node("wrong-answer@9")
     assert run_on(node, tiny, "resident", plan).verdict == "fail"
-    (failure,) = [at for at, (_, accepted) in enumerate(seen) if not accepted]
-    assert not {check for check, _ in seen[: failure + 1]} & {check for check, _ in seen[failure + 1 :]}
+    assert (len({check for check, _ in seen}), [accepted for _, accepted in seen]) == (1, [True, False])
     seen.clear()
+    assert (run_on(ddr3_node(), tiny, "resident", Plan(["wq"], vectors=20)).verdict, seen) == ("pass", [])
     lie = (node := ddr3_node("wrong-answer@9")).lie
     node.lie = lambda frame, errors: lie(frame, errors)[:-8] + bytes(8)
     assert run_on(node, tiny, "resident", plan, retries=1).verdict == "pass"

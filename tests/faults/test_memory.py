@@ -1,6 +1,7 @@
 """A node whose DDR3 fails is not used and not blamed. After a wrong answer, the host looks at the node's memory."""
 
 import json
+import re
 
 import pytest
 
@@ -8,8 +9,10 @@ from support import KEYS, ddr3_node, keyed_node, pty_for, run_on
 from trinet import Plan
 from trinet.cli.main import main
 from trinet.link.in_process import VirtualLink
+from trinet.session.bring_up import MemoryFailure, bring_up
 from trinet.virtual import dram
-from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire import v3
+from trinet.wire.common import DEFAULT_NODE_ID, Op
 
 
 @pytest.fixture
@@ -51,6 +54,37 @@ def test_a_memory_that_fails_is_left_closed(on, tiny_path, monkeypatch, work, fa
     monkeypatch.setattr(dram, "EYE_TAPS", taps)
     status, output = on(node := ddr3_node(fault), *work, "--model", tiny_path)
     assert (status, cause in output, "wrong answer" in output, node.resident.capacity) == (3, True, False, 0)
+
+
+def failure_of(burst_words, words, wrong_bits):
+    """Of a bring-up whose checks find `wrong_bits(request, taps)`."""
+    steps, states, taps = bring_up(burst_words), None, 0
+    try:
+        while True:
+            requests, states = steps.send(states), []
+            for request in requests:
+                if request.op == Op.SETUP:
+                    taps = [write.register for write in v3.read_setup(request.data)].count(v3.Register.TAP_STEP)
+                states.append(v3.MemoryState(words, wrong_bits(request, taps), 0))
+    except StopIteration:
+        return "none"
+    except MemoryFailure as failure:
+        return str(failure)
+
+
+@pytest.mark.parametrize(
+    ("burst_words", "words", "wrong_bits", "failure"),
+    [
+        (2, 64, lambda request, taps: taps > 3, "none"),
+        (4, 0, lambda request, taps: 0, "0 words of DRAM in 2 lanes"),
+        (1, 64, lambda request, taps: 0, "in 0 lanes"),
+        (16, 64, lambda request, taps: 0, "in 8 lanes"),
+        (4, 64, lambda request, taps: 0x1400 if taps == 7 else 0xFF00, "the best loses DQ 10, 12$"),
+        (4, 3 << 17, lambda request, taps: request.address >> 16, "2 of 3 spans, from word 131,072, on DQ 1, 2;"),
+    ],
+)
+def test_a_failure_names_its_cause(burst_words, words, wrong_bits, failure):
+    assert re.search(failure, failure_of(burst_words, words, wrong_bits))
 
 
 def test_a_fleet_does_not_start_with_a_dead_lane(tiny):

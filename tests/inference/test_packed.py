@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support import trinet
 from tiny_models import Tiny, Type, logits_of
 from trinet import Connection, CpuEngine, Decoder, InputError, Matrix, Plan, connect, load_model, run
 from trinet.core import threads
@@ -76,8 +77,18 @@ def test_a_damaged_or_unwritable_cache_of_kernels_is_not_used(tmp_path, monkeypa
     (code,) = tmp_path.rglob("*.nbc")
     code.write_bytes(code.read_bytes().replace(b"ELF", b"ELG"))
     assert [start(), start()] == ["compiled", "cached"]
+    # Root can write anywhere, so the folder only says that it is read-only.
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "access", lambda *_: False)
+        patch.setattr("trinet.core.jit.TemporaryFile", lambda dir: (code / "under a file").open("wb"))
+        assert start() == "cached"
     monkeypatch.setenv("TRINET_CACHE", str(code))
     assert [start(), start()] == ["compiled", "compiled"]
+
+
+def test_numba_must_be_allowed_to_compile():
+    result = trinet("generate", "a", "--port", "cpu", env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    assert (result.returncode, "NUMBA_DISABLE_JIT is set" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -154,6 +165,17 @@ def test_a_cache_that_is_full_or_cannot_be_written_only_costs_time(large, tmp_pa
     assert [large(path, planes=planes)[1] for planes in (3, 3, 4, 3)] == [True, False, True, True]
     monkeypatch.setenv("TRINET_CACHE", str(path))
     assert [large(path)[1] for _ in range(2)] == [True, True]
+
+
+def test_making_room_in_the_cache_removes_none_of_the_users_files(large, tmp_path, monkeypatch):
+    (folder := tmp_path / "cache/models").mkdir(parents=True)
+    own = {folder / name for name in ("large.gguf", "download.part", "0" * 64)}
+    for file in *own, folder / f"{store.SUFFIX}abandoned.part":
+        file.write_text("mine")
+        os.utime(file, (0, 0))
+    monkeypatch.setattr(store, "MOST_BYTES", 1)
+    large(Tiny().write_gguf(tmp_path / "model.gguf"))
+    assert [file.suffix for file in set(folder.iterdir()) ^ own] == [store.SUFFIX]
 
 
 @pytest.mark.parametrize("port", ["virtual", "virtual:resident"])

@@ -88,6 +88,7 @@ def test_a_stop_string_ends_a_reply_and_the_context_ends_one_with_no_limit(serve
         {"n": 1, "frequency_penalty": 0.0, "logit_bias": {}, "logprobs": False, "tools": [], "stop": None, "user": "u"},
         {"messages": [{"role": "user", "content": [{"type": "text", "text": "hello"}], "refusal": None}], "top_k": -1},
         {"response_format": {"type": "text"}, "metadata": {"a": "b"}, "max_completion_tokens": 5, "seed": -1},
+        {"functions": [], "function_call": "none", "reasoning_effort": "none", "prompt_cache_retention": "24h"},
     ],
 )
 def test_what_asks_for_nothing_changes_nothing(server, chatty, harmless):
@@ -146,6 +147,12 @@ def test_what_asks_for_nothing_changes_nothing(server, chatty, harmless):
 def test_a_bad_request_is_refused_in_openais_shape(server, body, status, code):
     found, reply = server.call(CHAT, body)
     assert (found, reply["error"]["code"], set(reply["error"])) == (status, code, {"message", "type", "param", "code"})
+
+
+def test_a_reply_is_ascii_so_that_no_shell_can_spoil_its_signature(server):
+    with (connection := server.send(CHAT, HELLO | {"messages": said("café")})).getresponse() as response:
+        assert b"caf\\u00e9" in response.read()
+    connection.close()
 
 
 def test_routes_and_limits_of_a_body(server, monkeypatch):

@@ -15,7 +15,7 @@ from trinet.inference.decoder import Decoder
 from trinet.link.base import LinkLostError
 from trinet.link.in_process import VirtualLink
 from trinet.model.network import Router
-from trinet.server import conversations, scheduler
+from trinet.server import conversations, listening, scheduler
 from trinet.wire.common import DEFAULT_NODE_ID
 
 CHAT = "/v1/chat/completions"
@@ -116,6 +116,21 @@ def test_a_full_queue_refuses_at_once_and_a_client_that_leaves_frees_its_place(c
         engine.go.set()
         assert ask(server, "b") == alone(chatty, "b")
         assert server.scheduler.counts["new_tokens"] <= 7
+
+
+def test_replies_in_flight_get_an_error_in_openais_shape_when_the_server_stops(chatty, monkeypatch):
+    monkeypatch.setattr(listening, "GRACE_SECONDS", 0.05)
+    step = Generation.step
+    with serving(chatty, engine := Held()) as server, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(Generation, "step", lambda *given: (given[0].text and engine.go.clear(), step(*given))[1])
+        stream = server.client.chat.completions.create(model="chatty", messages=said("a"), seed=1, stream=True)
+        whole = pool.submit(server.call, CHAT, {"messages": said("b")})
+        wait_until(lambda: len(server.scheduler.waiting) + len(server.scheduler.running) == 2)
+        server.web.should_exit = True
+        with pytest.raises(openai.APIError, match="is stopping"):
+            list(stream)
+        assert (whole.result()[0], whole.result()[1]["error"]["code"]) == (503, "stopping")
+        engine.go.set()
 
 
 @pytest.mark.parametrize(("error", "status"), [(InputError("too large"), 400), (ValueError("private"), 500)])

@@ -1,11 +1,13 @@
 """How kernels are compiled, and how they reach memory that Python holds for them."""
 
 import hashlib
+import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,7 +16,9 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from trinet.core.cache import cache_folder, source_sha256
+from trinet.core.errors import InputError
 
+SEAL, CACHED = "sha256", "*.nb[ic]"
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any
 """One element of a structured array, whose fields Numba gives as attributes."""
@@ -38,16 +42,15 @@ def entry(signature: str) -> Callable[[Function], Function]:
         build = partial(numba.njit, signature, error_model="numpy", nogil=True, no_cfunc_wrapper=True)
         package = function.__module__.removeprefix("trinet.").partition(".")[0]
         folder = cache_folder(f"kernels/{source_sha256(['core', package])[:16]}/{function.__name__}")
-        usual, seal = numba.config.CACHE_DIR, folder / "sha256"
+        if numba.config.DISABLE_JIT:
+            raise InputError("NUMBA_DISABLE_JIT is set, and trinet's kernels run only when compiled; unset it")
+        usual = numba.config.CACHE_DIR
         try:
-            if not seal.is_file() or seal.read_bytes() != _digest(folder):
-                shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            TemporaryFile(dir=folder).close()
-            numba.config.CACHE_DIR = str(folder)
-            loop = build(cache=True)(function)
-            if loop.stats.cache_misses:
-                seal.write_bytes(_digest(folder))
+            with _checked(folder) as usable:
+                numba.config.CACHE_DIR = str(usable)
+                loop = build(cache=True)(function)
+                if loop.stats.cache_misses:
+                    (usable / SEAL).write_bytes(_digest(usable))
         except OSError:
             return build()(function)
         finally:
@@ -57,8 +60,26 @@ def entry(signature: str) -> Callable[[Function], Function]:
     return compiled
 
 
+@contextmanager
+def _checked(folder: Path) -> Iterator[Path]:
+    """A folder whose kernels, if it has any, are whole. Numba reads from none that it cannot write to."""
+    is_whole = (folder / SEAL).is_file() and (folder / SEAL).read_bytes() == _digest(folder)
+    if is_whole and not os.access(folder, os.W_OK):
+        with TemporaryDirectory() as scratch:
+            for file in folder.rglob(CACHED):
+                (copy := scratch / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+            yield Path(scratch)
+        return
+    if not is_whole:
+        shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    TemporaryFile(dir=folder).close()
+    yield folder
+
+
 def _digest(folder: Path) -> bytes:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.rglob("*.nb[ic]")))).digest()
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.rglob(CACHED)))).digest()
 
 
 def record(fields: str) -> np.dtype[np.void]:

@@ -24,6 +24,8 @@ Made = TypeVar("Made")
 MOST_BYTES = 16 << 30
 """Of all the models together. The longest unused go first."""
 ABANDONED_SECONDS = 600
+SUFFIX = ".trinet-packed"
+"""The folder may hold the user's own files too, and only those with this in their names are ever removed."""
 ALIGNMENT = 64
 TRAILER = struct.Struct("<Q16s")
 """Where the index starts, and the checksum of all before this."""
@@ -31,7 +33,7 @@ TRAILER = struct.Struct("<Q16s")
 
 def kept(files: Sequence[Path], options: object, make: Callable[[], Made]) -> Made:
     """What `make` gives for these files and options, from the cache if none of them has changed."""
-    path = cache_folder("models") / json_sha256([[str(file.resolve()) for file in files], repr(options)])
+    path = cache_folder("models") / (json_sha256([[str(file.resolve()) for file in files], repr(options)]) + SUFFIX)
     with suppress(OSError, ValueError, struct.error):
         return _read(path, _stamp(files))  # type: ignore[no-any-return]
     stamp, made = _stamp(files), make()
@@ -65,7 +67,7 @@ def _write(path: Path, stamp: str, made: object) -> None:
     pickled = pickle.dumps(made, protocol=5, buffer_callback=buffers.append)
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     _make_room(path.parent, sum(buffer.raw().nbytes for buffer in buffers))
-    with NamedTemporaryFile(dir=path.parent, suffix=".part", delete=False) as file:
+    with NamedTemporaryFile(dir=path.parent, prefix=path.name, suffix=".part", delete=False) as file:
 
         def write(data: bytes | memoryview) -> tuple[int, int]:
             for part in bytes(padded(file.tell(), ALIGNMENT) - file.tell()), data:
@@ -84,7 +86,8 @@ def _write(path: Path, stamp: str, made: object) -> None:
 
 
 def _make_room(folder: Path, needed: int) -> None:
-    for state, file in sorted(((file.stat(), file) for file in folder.iterdir()), key=lambda pair: -pair[0].st_mtime):
+    ours = ((file.stat(), file) for file in folder.glob(f"*{SUFFIX}*"))
+    for state, file in sorted(ours, key=lambda pair: -pair[0].st_mtime):
         needed += state.st_size
         if needed > MOST_BYTES or (file.suffix == ".part" and time.time() - state.st_mtime > ABANDONED_SECONDS):
             file.unlink()

@@ -124,7 +124,11 @@ class Api:
             events.put_nowait(ClientDisconnect())
 
         async def next_piece() -> str | None:
-            if isinstance(event := await events.get(), Exception):
+            try:
+                event = await events.get()
+            except asyncio.CancelledError:
+                raise Refusal(503, "stopping", "the server is stopping, so this reply has ended") from None
+            if isinstance(event, Exception):
                 raise event
             return event
 
@@ -139,7 +143,7 @@ class Api:
                 headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
                 await StreamingResponse(chunks, media_type="text/event-stream", headers=headers).stream_response(send)
             else:
-                await JSONResponse(reply.whole())(scope, receive, send)
+                await Response(_in_ascii(reply.whole()), media_type="application/json")(scope, receive, send)
                 self._monitor.requests["ok"] += 1
         finally:
             watcher.cancel()
@@ -152,7 +156,7 @@ class Api:
         try:
             while piece is not None and (piece := await next_piece()) is not None:
                 yield _event(reply.chunk(piece))
-        except TrinetError as error:
+        except (TrinetError, Refusal) as error:
             yield _event(self._noted(error).as_json())
             return
         yield (
@@ -164,8 +168,12 @@ class Api:
 
 
 def _event(data: Json) -> bytes:
-    # In ASCII, since some clients cut lines at U+2028 and the like.
-    return f"data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
+    return f"data: {_in_ascii(data)}\n\n".encode()
+
+
+def _in_ascii(data: Json) -> str:
+    """Some clients cut lines at U+2028, and some shells save in another encoding, which would break the signature."""
+    return json.dumps(data, separators=(",", ":"))
 
 
 async def _body(request: Request) -> bytes:

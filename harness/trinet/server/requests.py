@@ -60,9 +60,15 @@ NO_EFFECT: dict[str, list[object]] = {
     "modalities": [["text"]],
     "tools": [[]],
     "tool_choice": ["none", "auto"],
+    "functions": [[]],
+    "function_call": ["none", "auto"],
+    "reasoning_effort": ["none"],
 }
 """Parameters that are not supported, and the values at which they ask for nothing."""
-NOT_ABOUT_THE_TEXT = ("metadata", "store", "service_tier", "safety_identifier", "parallel_tool_calls")
+NOT_ABOUT_THE_TEXT = (
+    *("metadata", "store", "service_tier", "safety_identifier"),
+    *("parallel_tool_calls", "prompt_cache_retention"),
+)
 
 
 class Asked(NamedTuple):

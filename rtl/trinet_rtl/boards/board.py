@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trinet.core.errors import InputError
+from trinet.core.files import read_text
 from trinet.link.usb_bridge import UsbBridge
 from trinet.wire.node import NodeSpec
 
 if TYPE_CHECKING:
     from amaranth.build import Platform
 
+LARGEST_FILE = 1 << 20
 NAMES = ("ax7203", "arty-a7", "ulx3s", "icebreaker", "tang-nano-20k")
 
 
@@ -47,6 +49,8 @@ def find_board(name: str) -> Board:
         return ours
     if not (name.endswith(".py") and Path(name).is_file()):
         raise InputError(f"{name} is neither a board file, named *.py, nor one of {', '.join(NAMES)}")
+    # Python's own complaint about UTF-16 names no cause.
+    read_text(Path(name), LARGEST_FILE)
     try:
         board = runpy.run_path(name).get("BOARD")
         # A platform's mistakes show only when it is made.

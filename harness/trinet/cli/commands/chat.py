@@ -78,6 +78,8 @@ def _turns(history: list[Message]) -> Iterator[list[Message]]:
                 return
         except UnicodeDecodeError as error:
             raise InputError("standard input is not UTF-8 text") from error
+        if "\0" in line:
+            raise InputError("standard input holds a NUL, so it is not UTF-8 text")
         if line.strip():
             yield [Message("user", line.rstrip("\r\n"))]
 
