@@ -46,12 +46,14 @@ class Ram(wiring.Component):
         reads = [(self.read_address, self.read_data)]
         if self._both_read:
             reads.append((Cat(write[:low_bits], registered(m, self.write_address[low_bits:])), self.other_data))
+        # Evenly, since a narrow remainder would get a block in a mode of its own.
+        slice_width = -(-self._width // -(-self._width // self._block_width))
         rows = []
         for row in range(-(-self._depth // self._block_depth)):
             writes_here = registered(m, self.write & (self.write_address[low_bits:] == row))
             slices = []
-            for bit in range(0, self._width, self._block_width):
-                data = write[low_bits:][bit : bit + self._block_width]
+            for bit in range(0, self._width, slice_width):
+                data = write[low_bits:][bit : bit + slice_width]
                 memory = m.submodules[f"block_{row}_{bit}"] = Memory(
                     shape=len(data), depth=self._block_depth, init=[], attrs=IN_A_BLOCK
                 )

@@ -70,14 +70,18 @@ def litedram_parts(spec: NodeSpec, pads: SimpleNamespace | None) -> tuple[Any, A
         phy = A7DDRPHY(pads, sys_clk_freq=spec.clock_hz, iodelay_clk_freq=DELAY_HZ)
     # One reader that goes straight on needs no deeper queue, and a queue would be made of flip-flops.
     settings = ControllerSettings(cmd_buffer_depth=1, with_auto_precharge=False)
-    return LiteDRAMCore(phy, chip.geom_settings, chip.timing_settings, spec.clock_hz, controller_settings=settings), phy
+    core = LiteDRAMCore(phy, chip.geom_settings, chip.timing_settings, spec.clock_hz, controller_settings=settings)
+    if pads is not None:
+        # The chips stay in reset until the host starts them. LiteDRAM would wake them at once, against JEDEC's order.
+        core.dfii._control.storage.reset = 0
+    return core, phy
 
 
 def _joints(top: Any, core: Any, phy: Any) -> Iterator[tuple[str, Any, bool]]:
     """Each port's name, the signal behind it, and whether it is an input."""
     from litex.soc.interconnect.csr import CSR
     from litex.soc.interconnect.csr_bus import CSRBank, Interface
-    from migen import Cat
+    from migen import Cat, Signal
 
     injector, phase, absent = core.dfii, core.dfii.pi0, partial(CSR, name="absent")
     registers = {
@@ -95,9 +99,11 @@ def _joints(top: Any, core: Any, phy: Any) -> Iterator[tuple[str, Any, bool]]:
     }
     # Every other register keeps the value that LiteDRAM gives it.
     bus = Interface(data_width=16)
-    top.submodules += CSRBank([registers[Register(number)] for number in range(len(registers))], bus=bus)
+    top.submodules += CSRBank([registers[Register(at)] for at in range(len(registers))], bus=bus)
     yield from (("registers_write", bus.we, True), ("registers_value", bus.dat_w, True))
-    yield "registers_register", bus.adr[:4], True
+    # Every bit needs a driver, or Yosys takes the bank as never chosen and removes the PHY's whole read path.
+    top.comb += bus.adr.eq(number := Signal(4))
+    yield "registers_register", number, True
 
     port = core.crossbar.get_port()
     top.comb += port.wdata.we.eq(-1)

@@ -13,19 +13,23 @@ from trinet_rtl.memory.litedram_core import DELAY_HZ, MODULE, pad_widths
 
 VCO_HZ = range(1_600_000_000, 799_999_999, -DELAY_HZ)
 """Those within the PLL's range that also divide to the delay reference and to Ethernet's clock."""
+PLL_CLOCKS = {
+    hertz: vco
+    for vco, divisor in product(reversed(VCO_HZ), range(2, 9))
+    if (hertz := round(vco / 4 / divisor)) in DRAM_HZ
+}
+"""Each clock that the node can have, with the fastest VCO that gives it."""
 DELAY_RESET_CLOCKS = 16
 """IDELAYCTRL needs 60 ns of reset once its clock is steady."""
 
 
 def pll_for(clock_hz: float, tolerance: float) -> tuple[int, int]:
     """The VCO's frequency, and the node's clock that it gives. The memory's is four times that."""
-    choices = [(vco, round(vco / 4 / divisor)) for vco, divisor in product(VCO_HZ, range(2, 9))]
-    choices = [choice for choice in choices if choice[1] in DRAM_HZ]
-    vco, hertz = min(choices, key=lambda choice: abs(choice[1] - clock_hz))
+    hertz = min(PLL_CLOCKS, key=lambda hertz: abs(hertz - clock_hz))
     if abs(hertz / clock_hz - 1) > tolerance:
-        possible = ", ".join(f"{hertz / 1e6:.3g}" for hertz in sorted({hertz for _, hertz in choices}))
+        possible = ", ".join(f"{hertz / 1e6:.3g}" for hertz in sorted(PLL_CLOCKS))
         raise InputError(f"the PLL cannot make {clock_hz / 1e6:g} MHz for DDR3; it makes {possible} MHz")
-    return vco, hertz
+    return PLL_CLOCKS[hertz], hertz
 
 
 def add_pll(m: Module, crystal: Value, crystal_hz: float, clocks: dict[str, tuple[Signal, int]]) -> Value:
