@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tiny_models import Tiny
-from trinet import load_model
+from trinet import Matrix, load_model
 from trinet.core.errors import CheckError, InputError, LinkError
 from trinet.core.hashing import json_sha256
 from trinet.core.numeric_contract import CONTRACT
@@ -27,6 +27,7 @@ from trinet.inference.sampler import Sampler
 from trinet.inference.scoring import Scoring, surprise
 from trinet.inference.tables import tables
 from trinet.model.load import bundled_path
+from trinet.model.network import Router
 
 PROMPT = "def fib(n):"
 # These change only with the contract's version.
@@ -259,3 +260,30 @@ def test_generations_that_overlap_leave_blas_as_it_was(bundled):
         pool.submit(work, second_in, first_out).result()
         first.result()
         assert {library["num_threads"] for library in threadpool_info()} == {2}
+
+
+def test_the_samplers_limits_and_its_widest_gap():
+    coldest, logits = Sampler(0.001, 2**256 - 1, top_k=1 << 20), np.array([-(2**31) + 1, 2**31 - 1, -(2**30), 0], "<i4")
+    assert np.flatnonzero(coldest.candidates(logits)[1]).tolist() == [1]
+    with pytest.raises(InputError, match="seed"):
+        Sampler(1, 2**256)
+
+
+@pytest.mark.parametrize("outside", ["escalate", "abstain"])
+@pytest.mark.parametrize("shared", range(2, 9))
+def test_a_cache_from_either_side_of_the_envelope_changes_no_bit(tiny, outside, shared):
+    low = replace(tiny.network, frequencies=tiny.network.frequencies // 2)
+    model = replace(tiny, router=Router(low, 0, 6, outside))
+    texts = [Generation(model, prompt, 3) for prompt in ("abcdefghij", *["abcdefghij"[:shared]] * 2)]
+    for text, after in zip(texts, (None, texts[0], None), strict=True):
+        list(text.stream(CpuEngine(), after))
+    assert len({(text.logits_sha256, text.ended_by, text.left_envelope_at) for text in texts[1:]}) == 1
+
+
+def test_the_cpus_own_pass_is_probed_too(tiny):
+    list((text := Generation(tiny, "a", 1)).stream(CpuEngine()))
+    assert text.conformance_probes >= len({matrix.columns for matrix in tiny.matrices})
+
+
+def test_a_zero_weight_gets_the_positive_activation():
+    assert conformance_vectors(Matrix(0, "wq", np.array([[0, -1, 1]])), b"", [0]).tolist() == [[364, -364, 364]]

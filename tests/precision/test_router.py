@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec.structs import replace as replace_fields
 
@@ -38,6 +38,7 @@ def with_margin(model, margin):
     return cheating
 
 
+@example([9] * 12 + [0] * 9, 5, 40)
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=30), st.integers(0, 9), st.integers(1, 40))
 def test_the_envelope_is_as_documented(gaps, margin, context):
     def outside(position):
