@@ -18,6 +18,7 @@ from trinet.core.task import Task
 from trinet.core.threads import map_in_order
 from trinet.engine.cpu import CpuEngine
 from trinet.engine.matmul import FLOAT32, FLOAT64, INT64
+from trinet.inference.batch import Batch, through_head
 from trinet.inference.cache import Cache
 from trinet.inference.conformance import ProbedEngine, conformance_vectors
 from trinet.inference.decoder import Decoder
@@ -271,19 +272,44 @@ def test_the_samplers_limits_and_its_widest_gap():
 
 @pytest.mark.parametrize("outside", ["escalate", "abstain"])
 @pytest.mark.parametrize("shared", range(2, 9))
-def test_a_cache_from_either_side_of_the_envelope_changes_no_bit(tiny, outside, shared):
-    low = replace(tiny.network, frequencies=tiny.network.frequencies // 2)
-    model = replace(tiny, router=Router(low, 0, 6, outside))
+def test_a_cache_from_either_side_of_the_envelope_changes_no_bit(bundled, outside, shared):
+    low = replace(bundled.network, frequencies=bundled.network.frequencies // 2)
+    model = replace(bundled, router=Router(low, 0, 6, outside))
     texts = [Generation(model, prompt, 3) for prompt in ("abcdefghij", *["abcdefghij"[:shared]] * 2)]
     for text, after in zip(texts, (None, texts[0], None), strict=True):
         list(text.stream(CpuEngine(), after))
     assert len({(text.logits_sha256, text.ended_by, text.left_envelope_at) for text in texts[1:]}) == 1
 
 
-def test_the_cpus_own_pass_is_probed_too(tiny):
-    list((text := Generation(tiny, "a", 1)).stream(CpuEngine()))
-    assert text.conformance_probes >= len({matrix.columns for matrix in tiny.matrices})
+def test_the_cpus_own_pass_is_probed_too(bundled):
+    list((text := Generation(bundled, "a", 1)).stream(CpuEngine()))
+    assert text.conformance_probes >= len({matrix.columns for matrix in bundled.matrices})
 
 
 def test_a_zero_weight_gets_the_positive_activation():
     assert conformance_vectors(Matrix(0, "wq", np.array([[0, -1, 1]])), b"", [0]).tolist() == [[364, -364, 364]]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_logit_that_31_bits_would_wrap_is_refused(bundled, monkeypatch, sign):
+    def logits_with(peak):
+        monkeypatch.setattr(Batch, "run", lambda batch, *_: np.copyto(batch.sums, np.eye(1, 256, dtype=int) * peak))
+        return through_head(bundled.network, np.zeros((1, 320), np.int64))
+
+    assert logits_with(sign * (2**31 - 1))[0, 0] == sign * (2**31 - 1)
+    with pytest.raises(InputError, match="a logit to 32 bits"):
+        logits_with(sign * 2**31)
+
+
+def test_probes_check_other_rows_than_the_heaviest(bundled):
+    matrix = bundled.matrices[0]
+    others = np.arange(matrix.rows) != matrix.packed.heaviest_row
+    with pytest.raises(CheckError, match="conformance vector failed"):
+        probed = ProbedEngine(Watched(lambda product: product + (others if product.shape[1] > 1 else 0)), b"a", Task())
+        probed.multiply([matrix], np.zeros((1, matrix.columns), np.int16))
+
+
+def test_a_node_that_sums_only_chunks_is_probed_with_one_row(bundled):
+    (engine := Watched()).sums_rows = False
+    ProbedEngine(engine, b"a", Task()).multiply(bundled.matrices[:1], np.zeros((1, 320), np.int16))
+    assert [[matrix.rows for matrix in matrices] for matrices, _ in engine.calls] == [[1], [320]]

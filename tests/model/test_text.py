@@ -65,6 +65,13 @@ def test_a_tokenizer_file_cannot_cut_a_text_short():
     assert JsonTokenizer(cutting.to_str()).encode("a longer text") == TRAINED.encode("a longer text").ids[1:]
 
 
+def test_a_tokenizer_at_which_the_library_panics_is_refused():
+    definition = json.loads(TRAINED.to_str())
+    definition["model"]["continuing_subword_prefix"] = "9" * 99
+    with pytest.raises(InputError, match="not a tokenizer"):
+        JsonTokenizer(json.dumps(definition))
+
+
 def test_a_foreign_tokenizer_file_is_refused(tmp_path):
     (tmp_path / "vocab.json").write_text('{"a": 0}')
     with pytest.raises(InputError, match=r"vocab\.json: not a tokenizer"):

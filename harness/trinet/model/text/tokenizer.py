@@ -4,8 +4,9 @@ import codecs
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
@@ -157,10 +158,8 @@ class JsonTokenizer(Tokenizer):
     def _load(self) -> Any:
         import tokenizers
 
-        try:
+        with _as_bad_input("not a tokenizer in the format of tokenizer.json"):
             library = tokenizers.Tokenizer.from_str(self.definition)
-        except Exception as error:  # The library raises nothing narrower.
-            raise InputError(f"not a tokenizer in the format of tokenizer.json: {error}") from error
         library.no_truncation()
         library.no_padding()
         if isinstance(library.model, tokenizers.models.BPE):
@@ -180,7 +179,7 @@ def letter_bytes(spelt: str) -> bytes:
 
 def ids_from(library: Any, text: str) -> list[int]:
     """`library` is a tokenizer of the `tokenizers` package."""
-    try:
+    with _as_bad_input("the tokenizer cannot encode this text"):
         if len(text) < LONG_TEXT:
             return list(library.encode(text, add_special_tokens=False).ids)
         # The library takes seconds over a long text, and this thread must stay free to take Ctrl-C.
@@ -188,8 +187,17 @@ def ids_from(library: Any, text: str) -> list[int]:
         encoded = pool.submit(library.encode_batch_fast, [text], add_special_tokens=False)
         pool.shutdown(wait=False)
         return list(encoded.result()[0].ids)
-    except Exception as error:
-        raise InputError(f"the tokenizer cannot encode this text: {error}") from error
+
+
+@contextmanager
+def _as_bad_input(problem: str) -> Iterator[None]:
+    """The library raises nothing narrower than `Exception`, and its panics are not even that."""
+    try:
+        yield
+    except (KeyboardInterrupt, MemoryError):
+        raise
+    except BaseException as error:
+        raise InputError(f"{problem}: {error}") from error
 
 
 def read_tokenizer(path: Path, adapt: Callable[[str], str] = str) -> Tokenizer:
