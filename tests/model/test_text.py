@@ -310,11 +310,20 @@ def test_padding_rows_take_no_tokens_and_give_no_text(tmp_path):
         load_model().with_tokenizer(JsonTokenizer(TRAINED.to_str()))
 
 
+NAMES_AN_ABSENT_TOKEN = {
+    "type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}],
+    "pair": [],
+    "special_tokens": {},
+}
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("tokenizer.json", "{", "not a tokenizer"),
         ("tokenizer.json", '{"model": 1}', "not a tokenizer"),
+        ("tokenizer.json", json.dumps({"post_processor": NAMES_AN_ABSENT_TOKEN}), "post_processor .* is damaged"),
         ("tokenizer.json", '{"post_processor": {"type": "Other"}}', "post_processor"),
         ("tokenizer_config.json", '{"added_tokens_decoder": {"a": 1}}', "settings are damaged"),
         ("tokenizer_config.json", '{"eos_token": {"a": 1}}', "special token is damaged"),

@@ -12,7 +12,7 @@ from trinet.core.errors import InputError
 from trinet.core.files import read_text
 from trinet.core.schema import LARGEST_SETTINGS, from_data, from_json, read_settings, setting
 from trinet.model.text.rules import Framing, TextRules
-from trinet.model.text.tokenizer import LARGEST_FILE, IdTokenizer, Tokenizer, read_tokenizer
+from trinet.model.text.tokenizer import LARGEST_FILE, IdTokenizer, Tokenizer, as_bad_input, read_tokenizer
 from trinet.model.text.tokenizer_classes import USUAL_NAMES, rebuilt
 
 TOKENIZER = "tokenizer.json"
@@ -102,12 +102,10 @@ def _added_round(processor: dict[str, Any] | None) -> tuple[list[int], list[int]
 
     mark = 2**31
     model = {"type": "WordLevel", "vocab": {"x": mark}, "unk_token": "x"}
-    try:
+    with as_bad_input(f"the post_processor of {TOKENIZER} is damaged"):
         bare = tokenizers.Tokenizer.from_buffer(msgspec.json.encode({"model": model, "post_processor": processor}))
         tokens = bare.encode("x").ids
         return tokens[: tokens.index(mark)], tokens[tokens.index(mark) + 1 :]
-    except Exception as error:  # The library raises nothing narrower.
-        raise InputError(f"the post_processor of {TOKENIZER} is damaged: {error}") from error
 
 
 def _special(value: object) -> Added:

@@ -158,7 +158,7 @@ class JsonTokenizer(Tokenizer):
     def _load(self) -> Any:
         import tokenizers
 
-        with _as_bad_input("not a tokenizer in the format of tokenizer.json"):
+        with as_bad_input("not a tokenizer in the format of tokenizer.json"):
             library = tokenizers.Tokenizer.from_str(self.definition)
         library.no_truncation()
         library.no_padding()
@@ -179,7 +179,7 @@ def letter_bytes(spelt: str) -> bytes:
 
 def ids_from(library: Any, text: str) -> list[int]:
     """`library` is a tokenizer of the `tokenizers` package."""
-    with _as_bad_input("the tokenizer cannot encode this text"):
+    with as_bad_input("the tokenizer cannot encode this text"):
         if len(text) < LONG_TEXT:
             return list(library.encode(text, add_special_tokens=False).ids)
         # The library takes seconds over a long text, and this thread must stay free to take Ctrl-C.
@@ -190,7 +190,7 @@ def ids_from(library: Any, text: str) -> list[int]:
 
 
 @contextmanager
-def _as_bad_input(problem: str) -> Iterator[None]:
+def as_bad_input(problem: str) -> Iterator[None]:
     """The library raises nothing narrower than `Exception`, and its panics are not even that."""
     try:
         yield
