@@ -1,5 +1,6 @@
 // The far end of the node's lines, for Verilator. simulator.py describes the commands; driver.v is its twin for Icarus.
 #include <cstdint>
+#include <cstdio>
 #include <iostream>
 #include <string>
 
@@ -35,6 +36,7 @@ int main(int argc, char** argv) {
         }
     };
     std::ios::sync_with_stdio(false);
+    setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);  // Or what the design prints would wait for the end, and be lost.
     node.rx = 1;
     node.eval();  // So that the first reset has an edge.
     uint32_t node_id, reset, period, clocks, room, count;
