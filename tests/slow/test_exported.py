@@ -27,20 +27,20 @@ MUTANTS = {
         "digest",
     ),
     "a row may be longer than the vector": (
-        *("control/admission.py", "(header.words <= self._vector_words) & has_results", "has_results"),
+        *("control/admission.py", "(header.words <= spec.vector_words) & (header.rows", "(header.rows"),
         "refusals",
     ),
     "the epoch leaves out the nonce": ("control/admission.py", "[8:32], self.byte, clock", "[8:32], clock", "epoch"),
-    "the vector wraps round": ("datapath/row_engine.py", " & (address < self._columns)", "", "past-the-end"),
-    "sums have 16 bits": ("datapath/row_engine.py", "signed(8 * v2.MAX_WIDTH)", "signed(16)", "widths"),
+    "the vector wraps round": ("datapath/vector_store.py", "whole & inside", "whole", "past-the-end"),
+    "sums have 16 bits": ("datapath/row_engine.py", "signed(self._sum_bits)", "signed(16)", "widths"),
     "bytes above 242 are zero": (
-        "datapath/word_dot.py",
+        "datapath/unpack.py",
         "for byte in range(256)",
         "for byte in range(243)",
         "high-bytes",
     ),
     "the weights lose an address bit": (
-        *("memory/weight_memory.py", "registered(m, self.address)", "registered(m, self.address & ~2048)"),
+        *("memory/weight_memory.py", "payload.address, port.write_data", "payload.address & ~2048, port.write_data"),
         "addresses",
     ),
     "a length of 1,025 is taken": (
