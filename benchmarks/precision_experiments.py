@@ -75,7 +75,9 @@ class Lab:
 
     def nearest(self, reference, planes):
         """As `--planes` rounds: rotated, and to the nearest."""
-        layers = [Layer(*(to_norm(norm.gains, norm.epsilon) for norm in norms), {}) for norms in reference.norms]
+        layers = [Layer({}, {}) for _ in range(reference.shape.layers)]
+        for (layer, role), norm in reference.norms.items():
+            layers[layer].norms[role] = to_norm(norm.gains, norm.epsilon)
         for (layer, kind), weights in reference.weights.items():
             layers[layer].linears[kind] = planar_linear(
                 layer, kind, weights, planes, compiled_quantiser(weights.shape[1])

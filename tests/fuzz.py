@@ -127,7 +127,7 @@ def text_targets(folder):
     contract = (HERE.parent / "docs/examples/contract.yaml").read_bytes()
     Tiny().write_gguf(gguf := folder / "words.gguf")
     settings = {
-        path: json.loads(path.read_bytes())
+        path: path.read_bytes()
         for path in (chat / "config.json", chat / "tokenizer.json", compiled / "compiled.json")
     }
     certificate, words = json.loads((compiled / "certificate.json").read_bytes()), gguf.read_bytes()
@@ -153,12 +153,12 @@ def text_targets(folder):
 
     def model_settings():
         path, whole = random.choice([*settings.items(), (gguf, None)])
-        path.write_bytes(mutated(words, 8000) if whole is None else spoilt(whole))
+        path.write_bytes(mutated(words, 8000) if whole is None else spoilt(json.loads(whole)))
         try:
             changed = load_model(gguf if whole is None else path.parent)
             list(Generation(changed, "naïve 12", 1).stream(CpuEngine()))
         finally:
-            path.write_bytes(words if whole is None else json.dumps(whole).encode())
+            path.write_bytes(words if whole is None else whole)
         return "ran"
 
     def contracts():
