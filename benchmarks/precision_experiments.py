@@ -278,7 +278,7 @@ def discrimination(lab):
         evidence = Evidence(canonical_kl=0, controls=Controls(damaged=[], equivalent=[]), tokens_compared=0, **found)
         failed = ", ".join(clause.name for clause in evidence.clauses if not clause.passed)
         rows.append((name, f"{ratio:.3f}", earned(lab.contract, evidence).status, failed))
-    table("Candidate | Top level's perplexity ratio | Status | Failed", rows)
+    table("Candidate | Top level's perplexity ratio | Status | Not shown to hold", rows)
 
 
 def shift(lab):
