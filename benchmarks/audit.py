@@ -63,10 +63,11 @@ def freivalds_cost():
         weights = random.integers(-1, 2, (rows, columns), np.int8)
         vectors = random.integers(-127, 128, (batch, columns), np.int16)
         left, right = vectors.astype(np.float32), weights.T.astype(np.float32)
-        results, checker = (left @ right).astype(np.int32), Freivalds(trinet.Matrix(0, "wq", weights), 364)
+        matrix = trinet.Matrix(0, "wq", weights)
+        results, checker = (left @ right).astype(np.int32), Freivalds(matrix, 364)
         assert checker.accepts(vectors, results)
         jobs = partial(np.matmul, left, right), partial(checker.accepts, vectors, results)
-        recompute, check, weights_pass = best(*jobs, partial(Freivalds, weights, 364), tries=7)
+        recompute, check, weights_pass = best(*jobs, partial(Freivalds, matrix, 364), tries=7)
         shares = (
             f"{check / recompute:.1%} of float32 BLAS, and the pass over the weights {weights_pass / recompute:.1%}"
         )

@@ -127,8 +127,7 @@ def text_targets(folder):
     contract = (HERE.parent / "docs/examples/contract.yaml").read_bytes()
     Tiny().write_gguf(gguf := folder / "words.gguf")
     settings = {
-        path: path.read_bytes()
-        for path in (chat / "config.json", chat / "tokenizer.json", compiled / "compiled.json")
+        path: path.read_bytes() for path in (chat / "config.json", chat / "tokenizer.json", compiled / "compiled.json")
     }
     certificate, words = json.loads((compiled / "certificate.json").read_bytes()), gguf.read_bytes()
 

@@ -74,7 +74,14 @@ def _serving(model, engine, task, keys, parallel, queue):
         try:
             with openai.OpenAI(base_url=url, api_key=next(iter(keys), "none"), max_retries=0, timeout=60) as client:
                 yield SimpleNamespace(
-                    client=client, web=server, send=send, call=call, scheduler=scheduler, warnings=warnings, api=api, url=url
+                    client=client,
+                    web=server,
+                    send=send,
+                    call=call,
+                    scheduler=scheduler,
+                    warnings=warnings,
+                    api=api,
+                    url=url,
                 )
         finally:
             server.should_exit = True

@@ -18,9 +18,9 @@ from trinet.core import threads
 from trinet.core.jit import entry
 from trinet.core.matrix import PackedMatrix
 from trinet.core.packing import pack
+from trinet.engine.freivalds import project
 from trinet.kernels import crew
 from trinet.kernels.packed import multiply
-from trinet.kernels.projection import project
 from trinet.model import load, store
 
 sizes, limits = st.integers(1, 70), st.sampled_from([1, 2, 127, 128, 2047])

@@ -10,21 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trinet.core.matrix import Matrix
+from trinet.core.packing import Packed
 from trinet.core.trits import Integers, largest
 
 SECRETS = 3
 SECRET_BITS = 16
 SOUNDNESS_BITS = SECRETS * SECRET_BITS
 """A wrong product passes with a chance of at most 2 to the minus this."""
-_TILE = 1 << 16
+_TILE, _PROJECTED_ROWS = 1 << 16, 32
 
 
 class Freivalds:
     """Checks products of one matrix. Draw a new one after any failure, which tells a little about the secrets."""
 
     def __init__(self, matrix: Matrix, largest_operand: int) -> None:
-        from trinet.kernels.projection import project
-
         self._largest_operand = largest_operand
         self._largest_result = largest(matrix.planes) * largest_operand * matrix.columns
         if not self.can_check(matrix, largest_operand):
@@ -49,6 +48,15 @@ class Freivalds:
         claimed = _product(results, self._secrets, peak << SECRET_BITS)
         due = _product(vectors, self._projection, self._largest_operand * self._largest_projection)
         return bool((claimed == due).all())
+
+
+def project(weights: Packed, first_row: int, vectors: NDArray[np.uint16]) -> NDArray[np.int64]:
+    """`vectors @ weights[first_row:]`, over as many rows as the vectors are long. Float64 holds each step exactly."""
+    sums = np.zeros((len(vectors), weights.shape[1]), np.int64)
+    for row in range(0, vectors.shape[1], _PROJECTED_ROWS):
+        factors, start = vectors[:, row : row + _PROJECTED_ROWS].astype(float), first_row + row
+        sums += (factors @ weights[start : start + factors.shape[1]].astype(float)).astype(np.int64)
+    return sums
 
 
 def _product(left: Integers, right: NDArray[np.int64], largest_term: int) -> NDArray[np.int64]:

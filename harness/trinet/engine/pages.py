@@ -16,10 +16,10 @@ from trinet.wire import v2
 PageKey = tuple[tuple[RowsKey, ...], int, int]
 """It keeps no matrix alive, so that a page can go once its matrix has."""
 
-# Starting the kernels costs a run hundreds of recomputations, and a small matrix is recomputed as fast as checked.
+# Drawing the secrets costs many recomputations, and a small matrix is recomputed as fast as checked.
 FREIVALDS_MIN_USES = 256
 USES_IN_A_TEXT = 64
-"""What one use counts for where the kernels have started already."""
+"""What one use counts for in a text, which will use the page again for each token."""
 FREIVALDS_MIN_WEIGHTS = 1 << 15
 _ACTIVATIONS = np.roll(np.arange(-largest(v2.DIGITS), largest(v2.DIGITS) + 1), -largest(v2.DIGITS))
 _DIGIT_CODES = (256 ** np.arange(v2.DIGITS) @ (to_digits(_ACTIVATIONS, v2.DIGITS) % 3)).astype("<i8")
