@@ -6,8 +6,6 @@ from amaranth import Const, Value
 from amaranth.back import verilog
 from amaranth.lib import wiring
 
-from trinet.core.errors import InputError
-
 _ZEROED_MEMORY = re.compile(r"initial begin\n(?: +(\S+) ?\[(\d+)\] = \d+'[dh]0+;\n)++ +end")
 
 
@@ -22,12 +20,9 @@ def ports(design: wiring.Component | wiring.PureInterface) -> list[tuple[str, wi
 def to_verilog(design: wiring.Component, name: str) -> str:
     """Free of source paths."""
     signals = [(name, port, None) for name, _, port in ports(design)]
-    try:
-        text: str = verilog.convert(design, name=name, ports=signals, emit_src=False, strip_internal_attrs=True)
-    except verilog.YosysError as error:
-        causes = [line for line in str(error).splitlines() if "error" in line.lower()] or [str(error)]
-        raise InputError(f"Yosys could not write the node's Verilog: {causes[-1].strip()}") from error
-    return with_short_memories(text)
+    return with_short_memories(
+        verilog.convert(design, name=name, ports=signals, emit_src=False, strip_internal_attrs=True)
+    )
 
 
 def with_short_memories(text: str) -> str:
