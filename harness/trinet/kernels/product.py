@@ -4,9 +4,8 @@ import numpy as np
 
 from trinet.core.jit import kernel, view
 from trinet.core.packing import TILE_COLUMNS, TILE_ROWS
-from trinet.kernels.instructions import AS_BYTES, BATCHES, add_tile
+from trinet.kernels.tiles import AS_BYTES, BATCHES, WORD_BYTES, add_tiles
 
-WORD_BYTES = 2 * TILE_COLUMNS
 BYTES_HEAD = 64
 
 
@@ -34,17 +33,18 @@ def multiply_block(
     """One block of rows times `count` vectors, into int64. They are int16, or with `AS_BYTES`, from `to_bytes`."""
     as_bytes = bits == AS_BYTES
     for vector in range(count):
-        halves = view(sums + vector * sums_stride, 2 * TILE_ROWS, np.int32)
+        own = view(sums + vector * sums_stride, TILE_ROWS, np.int64)
         start = view(vectors + vector * stride, 1, np.int32)[0] if as_bytes else 0
-        for half in range(2 * TILE_ROWS):
-            halves[half] = start
+        for row in range(TILE_ROWS):
+            own[row] = start
     first, size, done = vectors + BYTES_HEAD * as_bytes, TILE_COLUMNS if as_bytes else WORD_BYTES, 0
+    # Operands within ±2,047 keep the products of this many tiles within 32 bits.
+    span = 1 << 16 - bits
     for batch in BATCHES:
         while count - done >= batch:
-            for group in range(groups):
-                tile, operands = tiles + group * max(bits, 2) * WORD_BYTES, first + done * stride + group * size
-                add_tile(bits, batch, tile, operands, stride, sums + done * sums_stride, sums_stride)
+            for group in range(0, groups, span):
+                at, operands = tiles + group * max(bits, 2) * WORD_BYTES, first + done * stride + group * size
+                add_tiles(
+                    bits, batch, at, min(span, groups - group), operands, stride, sums + done * sums_stride, sums_stride
+                )
             done += batch
-    for at in range(sums, sums + count * sums_stride * as_bytes, sums_stride):
-        for row in range(TILE_ROWS - 1, -1, -1):
-            view(at, TILE_ROWS, np.int64)[row] = view(at, TILE_ROWS, np.int32)[row]

@@ -7,10 +7,11 @@ from trinet.core.packing import TILE_COLUMNS, TILE_ROWS
 from trinet.core.trits import Int64s
 from trinet.kernels.attention import attend, remember
 from trinet.kernels.fixed_point import VALUE_BITS, copy, peak, rescale
-from trinet.kernels.instructions import AS_BYTES, BYTE_LANES, bit_length
+from trinet.kernels.instructions import bit_length
 from trinet.kernels.layers import gated, normalise, quantise
-from trinet.kernels.product import BYTES_HEAD, WORD_BYTES, multiply_block, to_bytes
+from trinet.kernels.product import BYTES_HEAD, multiply_block, to_bytes
 from trinet.kernels.tables import MATRIX, TOKEN, Phase, Then
+from trinet.kernels.tiles import AS_BYTES, BYTE_LANES, WORD_BYTES
 
 PIECES, SMALLEST_PIECE, LARGEST_PIECE = 16, 80_000, 1 << 21
 CACHED_TOKENS = 64
