@@ -19,6 +19,8 @@ from trinet.server.scheduler import Scheduler
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}<s>assistant\n"
 SERVER_KEY = SigningKey()
+PATIENCE = 15
+"""Seconds. A reply that never comes must fail a test, and not hang it."""
 
 
 def write_chat_model(folder, context=512):
@@ -31,7 +33,7 @@ def said(*turns):
     return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
 
 
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
@@ -60,7 +62,7 @@ def _serving(model, engine, task, keys, parallel, queue):
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
 
         def send(path, body=None, headers=None):
-            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
             data = json.dumps(body) if isinstance(body, dict) else body
             connection.request("GET" if body is None else "POST", path, data, headers or {})
             return connection
@@ -72,7 +74,7 @@ def _serving(model, engine, task, keys, parallel, queue):
             return response.status, json.loads(text) if text.startswith("{") else text
 
         try:
-            with openai.OpenAI(base_url=url, api_key=next(iter(keys), "none"), max_retries=0, timeout=60) as client:
+            with openai.OpenAI(base_url=url, api_key=next(iter(keys), "none"), max_retries=0, timeout=PATIENCE) as client:
                 yield SimpleNamespace(
                     client=client,
                     web=server,
@@ -84,6 +86,6 @@ def _serving(model, engine, task, keys, parallel, queue):
                     url=url,
                 )
         finally:
-            server.should_exit = True
+            server.should_exit = server.force_exit = True
             thread.join()
             scheduler.stop()

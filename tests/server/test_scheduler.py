@@ -1,16 +1,19 @@
 """Shared passes, kept conversations, and what happens when a client or a node does not hold up."""
 
 import json
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import openai
 import pytest
 
-from serving import said, serving, wait_until
+from serving import PATIENCE, said, serving, wait_until
 from support import KEYS, keyed_node
-from trinet import Connection, CpuEngine, Generation, InputError
+from trinet import CheckError, Connection, CpuEngine, Generation, InputError
+from trinet.core.task import Task
 from trinet.inference.decoder import Decoder
 from trinet.link.base import LinkLostError
 from trinet.link.in_process import VirtualLink
@@ -49,6 +52,79 @@ def any_model(request, chatty):
     """With a router, the low level answers the first 30 positions, with another RoPE."""
     low = replace(chatty.network, frequencies=chatty.network.frequencies // 2)
     return replace(chatty, router=request.param and Router(low, 0, 30, request.param))
+
+
+@contextmanager
+def scheduling(model, engine, parallel=8):
+    (running := scheduler.Scheduler(model, engine, Task(), parallel, print)).start()
+    try:
+        yield running
+    finally:
+        running.stop()
+
+
+def job_of(model, prompt, tokens):
+    """A job, and a function that waits for its next event."""
+    events = queue.SimpleQueue()
+    job = scheduler.Job(Generation(model, prompt, tokens, chat=False), b"", events.put)
+    return job, lambda: events.get(timeout=PATIENCE)
+
+
+def test_an_engine_that_is_wrong_never_starts_serving(chatty):
+    class Wrong(CpuEngine):
+        def multiply(self, matrices, vectors):
+            raise CheckError("wrong")
+
+    with pytest.raises(CheckError), scheduling(chatty, Wrong()):
+        pass
+
+
+def test_an_idle_scheduler_wakes_at_once_for_a_job_and_to_stop(chatty, monkeypatch):
+    monkeypatch.setattr(scheduler, "RETRY_SECONDS", 1000)
+    with scheduling(chatty, CpuEngine()) as running:
+        wait_until(lambda: running._news._cond._waiters)
+        running.submit((waited := job_of(chatty, "a", 3))[0])
+        assert "".join(pieces := list(iter(waited[1], None))) == waited[0].text.text and all(pieces)
+        wait_until(lambda: running._news._cond._waiters)
+        assert (running.counts["passes"], running.counts["new_tokens"]) == (3, 3)
+    assert not running._thread.is_alive()
+
+
+def test_a_long_prompt_takes_a_small_share_of_each_pass_only_while_others_wait_for_tokens(chatty, monkeypatch):
+    real, passes = Decoder.advance_together, []
+    monkeypatch.setattr(scheduler, "SHARED_PROMPT_BATCH", 8)
+    with scheduling(chatty, CpuEngine(), parallel=2) as running:
+        jobs = [job_of(chatty, "a" * length, tokens) for length, tokens in ((20, 3), (40, 1), (5, 1))]
+        first, second, third = (len(job.text.prompt_tokens) for job, _ in jobs)
+
+        def advance(self, sequences):
+            passes.append([len(tokens) for _, tokens in sequences])
+            for job, _ in jobs[1:] * (len(passes) == 1):
+                running.submit(job)
+            return real(self, sequences)
+
+        monkeypatch.setattr(Decoder, "advance_together", advance)
+        running.submit(jobs[0][0])
+        for _, next_event in jobs:
+            list(iter(next_event, None))
+    shared = passes[1][1]
+    assert (shared <= 8, passes) == (True, [[first], [1, shared], [1, shared], [second - 2 * shared, third]])
+
+
+@pytest.mark.parametrize("limit", ["MOST_CONVERSATIONS", "MOST_BYTES"])
+def test_the_oldest_conversation_goes_first_and_each_is_taken_once(chatty, monkeypatch, limit):
+    kept, texts = conversations.Conversations(), [Generation(chatty, prompt, 1, chat=False) for prompt in "abc"]
+    for text in texts:
+        list(text.stream(CpuEngine()))
+    two = 2 * conversations.Kept(texts[0].routed, {}, 0).size if limit == "MOST_BYTES" else 2
+    monkeypatch.setattr(conversations, limit, two)
+    for text in texts:
+        kept.keep(b"", text, {})
+    again = [Generation(chatty, text.request.prompt + text.text, 1, chat=False) for text in texts]
+    assert [kept.take(b"", text)[0] for text in 2 * again] == [None, texts[1].routed, texts[2].routed] + 3 * [None]
+    monkeypatch.setattr(conversations, "MOST_BYTES", 1)
+    kept.keep(b"", texts[0], {})
+    assert kept.take(b"", again[0])[0] is texts[0].routed
 
 
 def test_requests_share_passes_and_each_gets_the_bits_that_it_would_alone(any_model):
