@@ -74,7 +74,9 @@ def _serving(model, engine, task, keys, parallel, queue):
             return response.status, json.loads(text) if text.startswith("{") else text
 
         try:
-            with openai.OpenAI(base_url=url, api_key=next(iter(keys), "none"), max_retries=0, timeout=PATIENCE) as client:
+            with openai.OpenAI(
+                base_url=url, api_key=next(iter(keys), "none"), max_retries=0, timeout=PATIENCE
+            ) as client:
                 yield SimpleNamespace(
                     client=client,
                     web=server,

@@ -223,6 +223,7 @@ def test_every_chunk_of_a_stream_is_held_to_the_statement(honest, judge, model):
         return judge([*({"choices": [{"delta": delta}]} for delta in deltas), *extra, last])
 
     assert stream() == "pass"
+    assert "comes in parts" in stream({"choices": [{"message": {"content": ""}}]})
     assert "more than one choice" in stream({"choices": [{"delta": {}}] * 2})
     assert "reply's text" in stream({"choices": [{"text": ""}]})
     assert "reply's text" in stream({"choices": [{"delta": {"content": ["No."]}}]})

@@ -329,7 +329,7 @@ def old_bitstream(tmp_path):
 
 def test_flash_loads_ram_unless_told_otherwise_and_refuses_a_changed_file(toolchain, old_bitstream):
     flash = ["flash", str(old_bitstream), "--cable", "ft232"]
-    for extra, flags in ([], ""), (["--write-flash"], "-f "):
+    for extra, flags in ([], ""), (["--write-flash"], "-f --verify "):
         assert main([*flash, *extra]) == 0
         assert toolchain.arguments("openFPGALoader") == f"-b alinx_ax7203 -c ft232 {flags}{old_bitstream}"
     assert main(flash[:2]) == main([*flash, "--board", "ulx3s"]) == 2
@@ -347,6 +347,8 @@ def test_flash_loads_ram_unless_told_otherwise_and_refuses_a_changed_file(toolch
         "said = ''",
         "said += '\\nWait for CDONE\\nFail'",
         "said += '\\nCRC check : FAIL'",
+        "said += '\\nError: block protection is set'",
+        "said += '\\nVerification failed at 4096'",
     ],
 )
 def test_a_chip_that_does_not_start_is_a_failure_whatever_the_loaders_status(toolchain, old_bitstream, twist):
@@ -357,14 +359,14 @@ def test_a_chip_that_does_not_start_is_a_failure_whatever_the_loaders_status(too
 @pytest.mark.parametrize(
     ("file", "arguments", "baud"),
     [
-        ("trinet-icebreaker-small.bin", "-b ice40_generic -f", 2_000_000),
+        ("trinet-icebreaker-small.bin", "-b ice40_generic -f --verify", 2_000_000),
         ("trinet-ulx3s-resident.bit", "-b ulx3s", 3_000_000),
         ("trinet-tang-nano-20k-resident.fs.gz", "-b tangnano20k", 2_000_000),
     ],
 )
 def test_the_bitstreams_that_we_ship_reach_their_loader(toolchain, capsys, file, arguments, baud):
     toolchain("openFPGALoader", "said = 'DONE'")
-    path, through_flash = ROOT / "bitstreams" / file, arguments.endswith("-f")
+    path, through_flash = ROOT / "bitstreams" / file, arguments.endswith("--verify")
     assert main(["flash", str(path)]) == 2 * through_flash
     assert main(["flash", str(path), *["--write-flash"] * through_flash]) == 0
     assert toolchain.arguments("openFPGALoader").startswith(f"{arguments} /")

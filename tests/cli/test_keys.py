@@ -9,6 +9,11 @@ from trinet.session.keys import read_keys
 HEX = KEY.hex()
 
 
+def test_keygens_own_names_for_its_files(tmp_path):
+    assert trinet("keygen", cwd=tmp_path).returncode == trinet("keygen", "--signing", cwd=tmp_path).returncode == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"trinet.keys", "trinet-signing.key", "trinet-signing.key.pub"}
+
+
 def test_keygen_writes_a_private_file_once_and_shows_no_key(tmp_path):
     path = tmp_path / "my board.keys"
     result, keys = trinet("keygen", path), read_keys(path)

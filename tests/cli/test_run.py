@@ -75,7 +75,7 @@ def test_each_verdict_has_its_exit_status(cli, tiny_path, key_file, fault, statu
 @pytest.mark.parametrize("listen", ["pty", "tcp:0", "udp:0"])
 def test_a_served_node_keeps_its_state_between_clients(cli, tiny_path, key_file, listen):
     with served("--listen", listen, "--keys", key_file, "--node-id", "node2") as node:
-        options = "--port", node.port, "--keys", key_file, "--protocol", "resident", "--json"
+        options = "--port", node.port, "--keys", key_file, "--json", *["--protocol", "resident"] * (listen != "udp:0")
         first, second = (json.loads(cli("run", "--model", tiny_path, *options)[1]) for _ in range(2))
     assert (first["verdict"], second["verdict"], second["node_id"]) == ("pass", "pass", "0x54524950")
     assert first["bytes_sent"] - second["bytes_sent"] > 25_000
@@ -118,7 +118,7 @@ def test_the_environment_can_name_the_port(cli, tiny_path, key_file, monkeypatch
         (["--port", "/dev/ttyUSB99"], "needs --keys"),
         (["--port", "/dev/ttyUSB99", "--keys", "KEYS"], "does not exist"),
         (["--port", "nonsense://x", "--keys", "KEYS"], "cannot open port"),
-        (["--port", "udp://127.0.0.1:9", "--keys", "KEYS"], "only version 2"),
+        (["--port", "udp://127.0.0.1:9", "--keys", "KEYS", "--protocol", "mac32"], "only version 2"),
         (["--port", "udp://", "--keys", "KEYS", "--protocol", "resident"], "udp://HOST:PORT"),
         (["--port", "virtual", "--keys", "missing.keys"], "cannot read the key file"),
         (["--port", "virtual", "--keys", KEY.hex()], "not a key"),

@@ -73,6 +73,7 @@ def test_a_damaged_or_unwritable_cache_of_kernels_is_not_used(tmp_path, monkeypa
         return "cached" if loop.stats.cache_hits else "compiled"
 
     monkeypatch.setenv("TRINET_CACHE", str(tmp_path))
+    monkeypatch.setattr("numba.config.CACHE_LOCATOR_CLASSES", "InTreeCacheLocator", raising=False)
     assert [start(), start()] == ["compiled", "cached"]
     (code,) = tmp_path.rglob("*.nbc")
     code.write_bytes(code.read_bytes().replace(b"ELF", b"ELG"))

@@ -1,4 +1,5 @@
 import struct
+from contextlib import nullcontext
 
 import gguf
 import numpy as np
@@ -40,6 +41,16 @@ def test_the_squared_relu_model_is_known_by_its_dimensions_under_llama_cpps_name
     assert load_model(path).network.gate == "silu"
     monkeypatch.setattr("trinet.model.formats.gguf_file.BITNET_2B_4T", SHAPE)
     assert load_model(path).network.gate == "relu2"
+
+
+@pytest.mark.parametrize(("architecture", "gate"), [("bitnet", "relu2"), ("bitnet-25", "silu"), ("bitnet", "gelu")])
+def test_a_gate_that_a_file_states_is_taken_or_refused(tmp_path, architecture, gate):
+    def state(writer):
+        writer.add_string(f"{architecture}.hidden_activation", gate)
+
+    path = Tiny("bitnet").write_gguf(tmp_path / "model.gguf", Type.TQ2_0, architecture, edit=state)
+    with pytest.raises(InputError, match="activation gelu") if gate == "gelu" else nullcontext():
+        assert load_model(path).network.gate == gate
 
 
 def test_a_gate_that_a_file_does_not_show_is_asked_for(tmp_path):

@@ -46,7 +46,7 @@ def test_a_weight_scale_means_what_the_config_declares(tmp_path, declared, expec
         (None, {}, "no quantization_config to say what"),
         ({"quant_method": "gptq"}, {}, "quant_method gptq"),
         ({"quant_method": "bitnet", "linear_class": "other"}, {}, "linear_class other"),
-        ({"quant_method": "bitnet", "modules_to_not_convert": ["q_proj"]}, {}, "lm_head only"),
+        ({"quant_method": "bitnet", "modules_to_not_convert": ["q_proj"]}, {}, "only as"),
         ({"quant_method": "bitnet"}, {FIRST: np.full((64, 256), 0xD5, np.uint8)}, "code 3"),
         ({"quant_method": "bitnet"}, {f"{FIRST}_scale": np.zeros(1, "f4")}, "divides by it"),
     ],
@@ -71,6 +71,12 @@ def test_packed_weights_of_unclear_meaning_are_refused(tmp_path, declared, chang
         ({"num_hidden_layers": 1}, {}, "layers.1.input_layernorm.weight has no place"),
         ({"tie_word_embeddings": False}, {}, "lm_head.weight is missing"),
         ({"input_bits": 4}, {}, "input_bits"),
+        ({"is_causal": False}, {}, "is_causal is supported only as true"),
+        ({"transformers_weights": "tuned.safetensors"}, {}, "transformers_weights"),
+        ({"per_layer_config": {"0": {"rms_norm_eps": 0.1}}}, {}, "per_layer_config"),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 100}}}, {}, "each type of layer"),
+        ({"auto_map": {"AutoModelForCausalLM": "mine.MyForCausalLM"}}, {}, "names MyForCausalLM"),
+        ({"quantization_config": {"quant_method": "bitnet", "modules_to_not_convert": []}}, {}, "only as"),
         ({"intermediate_size": 32_769}, {}, "outside 1..32,768"),
         ({"model_type": "mistral", "sliding_window": 0}, {}, "sliding_window must be"),
         ({"model_type": "mistral", "layer_types": ["full_attention"]}, {}, "layer_types"),
@@ -107,6 +113,22 @@ def test_a_named_weight_file_is_the_one_that_is_read(folder, tmp_path):
     other = Tiny(ternary=False).write_folder(tmp_path / "other")
     named = (other / "model.safetensors").rename(folder / "model-float.safetensors")
     assert (load_model(named).matrices[0].planes, load_model(folder).matrices[0].planes) == (5, 1)
+
+
+def test_an_adapter_is_not_ignored(folder):
+    (folder / "adapter_config.json").write_text("{}")
+    with pytest.raises(InputError, match="merge the adapter"):
+        load_model(folder)
+
+
+def test_settings_that_transformers_reads_as_another_form_of_the_same_model(tmp_path):
+    def weights(inner, **config):
+        rope = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+        rope["original_max_position_embeddings"] = inner
+        return load_model(Tiny().write_folder(tmp_path, rope_scaling=rope, **config)).weights_sha256
+
+    plain = {"is_causal": True, "auto_map": {"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM"}}
+    assert weights(64) != weights(16) == weights(64, original_max_position_embeddings=16) == weights(16, **plain)
 
 
 def test_pickled_weights_are_never_loaded(folder):

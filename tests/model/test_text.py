@@ -230,6 +230,17 @@ def test_a_gguf_whose_template_has_no_system_turn_gets_it_in_the_next(tmp_path, 
         prompt_tokens(model, [system])
 
 
+@pytest.mark.parametrize(("known", "text"), [("system", "system:s user:u "), ("developer", "developer:s user:u ")])
+def test_a_folders_template_drops_no_message_in_silence(tmp_path, known, text):
+    folder = text_folder(tmp_path, byte_tokenizer([]))
+    turns = "{% for m in messages if m.role in ['KNOWN', 'user'] %}{{ m.role }}:{{ m.content }} {% endfor %}"
+    (folder / "chat_template.jinja").write_text(turns.replace("KNOWN", known))
+    model, messages = load_model(folder), [{"role": "developer", "content": "s"}, {"role": "user", "content": "u"}]
+    assert model.tokenizer.decode(prompt_tokens(model, [*messages, {"role": "tool", "content": ""}])) == text
+    with pytest.raises(InputError, match="leaves out message 3, whose role is tool"):
+        prompt_tokens(model, [*messages, {"role": "tool", "content": "t"}])
+
+
 @pytest.mark.parametrize(("form", "tokens"), [("$A", HI), ("<s> $A </s>", [256, *HI, 257]), ("<s> <s> $A", None)])
 def test_a_folder_gets_the_tokens_that_its_tokenizer_adds(tmp_path, form, tokens):
     made = byte_tokenizer(["<s>", "</s>"])

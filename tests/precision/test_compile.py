@@ -141,9 +141,10 @@ def test_a_limit_that_no_planes_reach_gives_unsat(source, tmp_path, changes, cau
     assert cause in certificate.reasons[1]
 
 
-def test_a_model_that_fits_no_node_gives_unsat(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("trinet.compiler.quantise.allocation.WEIGHT_WORDS", 500)
-    certificate = compile_tiny(source, tmp_path, **QUICK, budget={"nodes": 2}, protect={"mean_kl": {"max": 3}})
+def test_a_model_that_fits_no_node_gives_unsat(source, tmp_path):
+    certificate = compile_tiny(
+        source, tmp_path, **QUICK, budget={"nodes": 2, "node_kib": 2}, protect={"mean_kl": {"max": 3}}
+    )
     assert certificate.status == CertificateStatus.UNSAT
     assert "memory of the fullest node of 2" in certificate.reasons[1]
 

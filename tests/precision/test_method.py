@@ -20,7 +20,7 @@ from trinet.compiler.design import forecast_load, lowest_passing, prepare
 from trinet.compiler.evaluate.evaluator import Evaluator
 from trinet.compiler.evaluate.ranges import prove_ranges
 from trinet.compiler.evaluate.worst_input import find_worst_input
-from trinet.compiler.quantise.allocation import WEIGHT_WORDS, PlaneOrder, fullest_node, mean_planes
+from trinet.compiler.quantise.allocation import PlaneOrder, fullest_node, mean_planes
 from trinet.compiler.quantise.rounding import round_with_feedback
 from trinet.compiler.quantise.sensitivity import measure_curvature
 from trinet.compiler.reference.symmetry import canonical, disguised
@@ -172,9 +172,9 @@ def test_memory_is_counted_as_the_nodes_fill_it(encoder):
     with connect(Connection("virtual:resident")) as engine:
         Decoder(network, engine).advance([1])
         used = engine._memory._used
-    assert fullest_node(SHAPE, [planes], 1) * WEIGHT_WORDS == pytest.approx(used)
-    assert used / 3 <= fullest_node(SHAPE, [planes], 3) * WEIGHT_WORDS < used / 2.8
-    assert fullest_node(SHAPE, [planes, planes], 1) * WEIGHT_WORDS == pytest.approx(2 * used)
+    assert fullest_node(SHAPE, [planes], 1) * 256 == pytest.approx(used)
+    assert used / 3 <= fullest_node(SHAPE, [planes], 3) * 256 < used / 2.8
+    assert fullest_node(SHAPE, [planes, planes], 1) * 256 == pytest.approx(2 * used)
     trits = sum(matrix.trits(0, matrix.rows).size for matrix in network.matrices)
     assert mean_planes(SHAPE, planes) == trits / sum(matrix.weights.size for matrix in network.matrices)
 

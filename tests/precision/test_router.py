@@ -66,9 +66,8 @@ def test_the_router_is_on_only_where_it_saves_work(routed, certified):
     assert (load_model(routed[0]).router is None, load_model(certified[0]).router is None) == (False, True)
 
 
-def test_the_router_is_off_where_the_nodes_cannot_hold_both_levels(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("trinet.compiler.quantise.allocation.WEIGHT_WORDS", 4500)
-    certificate = compile_tiny(source, tmp_path, **routable(), budget={"nodes": 1})
+def test_the_router_is_off_where_the_nodes_cannot_hold_both_levels(source, tmp_path):
+    certificate = compile_tiny(source, tmp_path, **routable(), budget={"nodes": 1, "node_kib": 18})
     assert (certificate.status, certificate.evidence.routed.route.default) == (CertificateStatus.CERTIFIED, False)
 
 
@@ -86,7 +85,7 @@ def test_the_worst_input_and_the_budget_are_those_of_the_default_system(routed, 
     expected = evaluator.read((low if default else top).network, pieces)
     assert [reading.tokens.tolist() for reading in searched] == [reading.tokens.tolist() for reading in expected] * 2
     resident = [[matrix.planes for matrix in model.matrices] for model in [top, low][: 1 + default]]
-    assert memory.bound == fullest_node(top.shape, resident, 1)
+    assert memory.bound == fullest_node(top.shape, resident, 1) / 1272
 
 
 def test_each_level_answers_its_own_positions(routed):

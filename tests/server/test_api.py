@@ -89,6 +89,7 @@ def test_a_stop_string_ends_a_reply_and_the_context_ends_one_with_no_limit(serve
         {"messages": [{"role": "user", "content": [{"type": "text", "text": "hello"}], "refusal": None}], "top_k": -1},
         {"response_format": {"type": "text"}, "metadata": {"a": "b"}, "max_completion_tokens": 5, "seed": -1},
         {"functions": [], "function_call": "none", "reasoning_effort": "none", "prompt_cache_retention": "24h"},
+        {"verbosity": "medium", "stop": "", "prompt_cache_options": {"mode": "implicit"}},
     ],
 )
 def test_what_asks_for_nothing_changes_nothing(server, chatty, harmless):
@@ -119,6 +120,7 @@ def test_what_asks_for_nothing_changes_nothing(server, chatty, harmless):
             for change in [
                 {"messages": None},
                 {"messages": []},
+                {"messages": [{"role": "user"}]},
                 {"messages": [{"role": "user", "content": "a", "name": "b"}]},
                 {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
                 {"max_tokens": 0},

@@ -148,6 +148,12 @@ def test_every_template_of_llama_cpp_that_transformers_renders(tmp_path):
                     prompt_tokens(model, messages)
                 continue
             assert chat_text(model, date.today(), *zip(*turns, strict=True)) == expected, path.name
+            marked = as_messages([(role, f"mark{number}") for number, (role, _) in enumerate(turns, 1)])
+            (shown,), _ = render_jinja_template([marked], chat_template=template, add_generation_prompt=True, **names)
+            if dropped := [number for number in range(1, len(turns) + 1) if f"mark{number}" not in shown]:
+                with pytest.raises(InputError, match=f"leaves out message {dropped[0]},"):
+                    prompt_tokens(model, messages)
+                continue
             assert prompt_tokens(model, messages, today=date.today()) == model.tokenizer.encode(expected), path.name
             rendered.add(path.name)
     print(f"{len(rendered)} of {len(paths)} templates render")

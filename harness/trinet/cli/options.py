@@ -53,13 +53,17 @@ def split_list(text: str) -> list[str]:
     return text.lower().replace(",", " ").split()
 
 
-def add_port_options(parser: argparse.ArgumentParser) -> None:
+def add_port_options(
+    parser: argparse.ArgumentParser,
+    choice: str = "repeat it for several nodes (default: $TRINET_PORT, or virtual)",
+    timeout: str = "3, more for a slow node",
+) -> None:
     add = parser.add_argument
     ports = f"a device, a pyserial URL, udp://HOST:PORT, or {', '.join(ENGINES)}, each with an optional :KIND"
-    add("--port", action="append", help=f"{ports}; repeat it for several nodes (default: $TRINET_PORT, or virtual)")
+    add("--port", action="append", help=f"{ports}; {choice}")
     add("--keys", metavar="FILE", help="the key file, which every port but the built-in nodes needs")
     add("--rtscts", action="store_true", help="use hardware flow control, on an adapter that is wired for it")
-    add("--timeout", type=seconds, metavar="SECONDS", help="silence that counts as a break (3, more for a slow node)")
+    add("--timeout", type=seconds, metavar="SECONDS", help=f"silence that counts as a break ({timeout})")
 
 
 def add_baud_option(parser: argparse.ArgumentParser) -> None:

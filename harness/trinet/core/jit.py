@@ -44,20 +44,28 @@ def entry(signature: str) -> Callable[[Function], Function]:
         folder = cache_folder(f"kernels/{source_sha256(['core', package])[:16]}/{function.__name__}")
         if numba.config.DISABLE_JIT:
             raise InputError("NUMBA_DISABLE_JIT is set, and trinet's kernels run only when compiled; unset it")
-        usual = numba.config.CACHE_DIR
         try:
-            with _checked(folder) as usable:
-                numba.config.CACHE_DIR = str(usable)
+            with _checked(folder) as usable, _cached_in(usable):
                 loop = build(cache=True)(function)
                 if loop.stats.cache_misses:
                     (usable / SEAL).write_bytes(_digest(usable))
         except OSError:
             return build()(function)
-        finally:
-            numba.config.CACHE_DIR = usual
         return loop
 
     return compiled
+
+
+@contextmanager
+def _cached_in(folder: Path) -> Iterator[None]:
+    """The user's own settings of Numba would put a kernel where nothing checks it."""
+    settings, ours = vars(numba.config), {"CACHE_DIR": str(folder), "CACHE_LOCATOR_CLASSES": ""}
+    usual = {name: settings.get(name) for name in ours}
+    settings.update(ours)
+    try:
+        yield
+    finally:
+        settings.update(usual)
 
 
 @contextmanager

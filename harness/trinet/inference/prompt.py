@@ -1,7 +1,7 @@
 """A prompt as tokens, and as the activations that it sends to each matrix."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import partial
@@ -29,9 +29,11 @@ def prompt_tokens(model: Model, prompt: GivenPrompt, chat: bool = True, today: d
     """The prompt through the model's chat template, or else as plain text. Without `chat`, it may spell specials."""
     prompt, tokenizer = conversation(prompt), model.tokenizer
     if chat and model.chats:
-        messages = _for_llama_cpp(model, messages_of(prompt)) if model.framing.llama_cpp else messages_of(prompt)
+        messages = _for_template(model, messages_of(prompt))
         write = partial(chat_text, model, today, [message.role for message in messages])
         tokens = _round_chat(model, literal_tokens(tokenizer, [message.content for message in messages], write))
+        if not isinstance(prompt, str):
+            _require_places(messages, write)
     elif isinstance(prompt, str):
         tokens = literal_tokens(tokenizer, [prompt], "".join) if chat else tokenizer.encode(prompt)
         tokens = [token for token in (model.start_token, *tokens, model.framing.end_token) if token is not None]
@@ -90,9 +92,25 @@ def chat_text(
     return render_chat(model.chat_template, variables, today, plain_jinja=plain_jinja)
 
 
-def _for_llama_cpp(model: Model, given: Sequence[Message]) -> Sequence[Message]:
-    """llama.cpp calls a developer the system, and joins a system prompt that the template lacks to the next turn."""
+def _require_places(messages: Sequence[Message], write: Callable[[list[str]], str]) -> None:
+    """A statement names every message, so a template must not drop one in silence."""
+    marks = [f"{_PLACEHOLDER}{index:04}" for index in range(len(messages))]
+    written = set(re.findall(rf"{_PLACEHOLDER}\d{{4}}", write(marks)))
+    for number, (message, mark) in enumerate(zip(messages, marks, strict=True), 1):
+        if message.content and mark not in written:
+            raise InputError(f"the chat template leaves out message {number}, whose role is {message.role}")
+
+
+def _for_template(model: Model, given: Sequence[Message]) -> Sequence[Message]:
+    """To llama.cpp, and to a template that never names one, a developer is the system.
+
+    llama.cpp also joins a system prompt that the template lacks to the next turn.
+    """
+    if not model.framing.llama_cpp and "developer" in (model.chat_template or ""):
+        return given
     first, *rest = (Message("system", each.content) if each.role == "developer" else each for each in given)
+    if not model.framing.llama_cpp:
+        return [first, *rest]
     with suppress(InputError):
         if first.role != "system" or _PLACEHOLDER in chat_text(
             model, FIXED_DATE, ["system", "user"], [_PLACEHOLDER, ""]

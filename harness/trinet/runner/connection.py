@@ -133,7 +133,7 @@ def _open_session(
         session.open()
         return Session(local.network, keys, replace(policy, setkey=False))
     if port == CPU:
-        raise InputError("the port cpu has no node, so only generate and score take it, and as their only port")
+        raise InputError("the port cpu has no node, so only work on a text takes it, and as its only port")
     if keys is None:
         raise InputError(f"port {name} needs --keys FILE; `trinet keygen FILE` makes one, and --setkey installs it")
     if datagrams and not version_2:

@@ -19,11 +19,12 @@ Count = Annotated[int, Meta(ge=1)]
 class _TextPart(Record, frozen=True):
     type: Literal["text"]
     text: str
+    prompt_cache_breakpoint: Any = None
 
 
 class _GivenMessage(Record, frozen=True):
     role: Role
-    content: str | list[_TextPart] = ""
+    content: str | list[_TextPart]
 
 
 class _StreamOptions(Record, frozen=True):
@@ -63,11 +64,12 @@ NO_EFFECT: dict[str, list[object]] = {
     "functions": [[]],
     "function_call": ["none", "auto"],
     "reasoning_effort": ["none"],
+    "verbosity": ["medium"],
 }
 """Parameters that are not supported, and the values at which they ask for nothing."""
 NOT_ABOUT_THE_TEXT = (
     *("metadata", "store", "service_tier", "safety_identifier"),
-    *("parallel_tool_calls", "prompt_cache_retention"),
+    *("parallel_tool_calls", "prompt_cache_retention", "prompt_cache_options"),
 )
 
 
@@ -105,7 +107,7 @@ def read_request(body: bytes, chat: bool, model: Model, names: Collection[str]) 
             temperature=given.get("temperature", 1),
             top_k=max(given.get("top_k", 0), 0),
             top_p=given.get("top_p", 1),
-            stop=given.get("stop", ()),
+            stop=given.get("stop") or (),
             seed=seed + 2**64 if seed and seed < 0 else seed,
             chat=chat,
             challenge=bytes.fromhex(given["challenge"]) if "challenge" in given else None,
@@ -123,7 +125,8 @@ def _prompt(value: object, chat: bool) -> Prompt:
         return _typed("prompt", value[0] if isinstance(value, list) and len(value) == 1 else value, str)
     # A client may send an earlier reply back whole, with its empty fields.
     turns = [
-        {key: field for key, field in turn.items() if field not in (None, [])}
+        ({"content": ""} if turn.get("role") == "assistant" else {})
+        | {key: field for key, field in turn.items() if field not in (None, [])}
         for turn in _typed("messages", value, list[dict[str, Any]])
     ]
     return tuple(

@@ -14,6 +14,8 @@ from trinet_rtl.toolchains.tools import find, run_program
 LOAD_SECONDS = 900
 # It exits with 0 after each of these: a Xilinx chip's DONE pin, an iCE40's CDONE pin, and a Gowin chip's checks.
 _FAILED = re.compile(r"^.*\b(?:done 0|Fail|FAIL)\b.*$", re.MULTILINE)
+# And after these, which leave the old bitstream or a part of it in the flash.
+_NOT_WRITTEN = re.compile(r"^.*(?:protection is set|flash overflow|Can't program|Verification failed).*$", re.MULTILINE)
 
 
 def flash(bitstream: Path, loading: Loading, cable: str | None, permanent: bool = False) -> None:
@@ -23,7 +25,7 @@ def flash(bitstream: Path, loading: Loading, cable: str | None, permanent: bool 
     if not (permanent or loading.loads_ram):
         raise InputError("this board is loaded through its flash, which replaces what is there; pass --write-flash")
     loader = find(["openFPGALoader"], "version 1.0.0 or later knows every board")
-    command = [loader, "-b", loading.name, *(["-c", cable] if cable else []), *["-f"] * permanent]
+    command = [loader, "-b", loading.name, *(["-c", cable] if cable else []), *["-f", "--verify"] * permanent]
     with tempfile.TemporaryDirectory() as folder:
         try:
             status, printed = run_program([*command, str(_unpacked(bitstream, Path(folder)))], None, LOAD_SECONDS)
@@ -32,6 +34,8 @@ def flash(bitstream: Path, loading: Loading, cable: str | None, permanent: bool 
     if status:
         said = quoted(" ".join(printed.strip().splitlines()[-3:]), 200)
         raise LinkError(f"openFPGALoader stopped with status {status}: {said}; check the cable, and its version")
+    if failed := _NOT_WRITTEN.search(printed):
+        raise LinkError(f"the flash was not written: openFPGALoader says {quoted(failed[0])}")
     if failed := _FAILED.search(printed):
         raise LinkError(f"the chip did not start: openFPGALoader says {quoted(failed[0])}")
     if loading.prints_done and not permanent and not re.search(r"\bdone 1\b", printed):

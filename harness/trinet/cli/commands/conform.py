@@ -29,7 +29,7 @@ from trinet.wire.common import DEFAULT_NODE_ID
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_port_options(parser)
+    add_port_options(parser, "repeat it for one node's UART and UDP (default: $TRINET_PORT)")
     add_baud_option(parser)
     add = parser.add_argument
     add("--yes", action="store_true", help="overwrite a device's weights, and give it a throwaway key, without asking")

@@ -9,7 +9,7 @@ from trinet.core.text import printable
 from trinet.log.signing import SigningKey
 from trinet.session.keys import NAMES, write_keys
 
-NODE_KEYS, SIGNING_KEY = Path("trinet.session.keys"), Path("trinet-signing.key")
+NODE_KEYS, SIGNING_KEY = Path("trinet.keys"), Path("trinet-signing.key")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

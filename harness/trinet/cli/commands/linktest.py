@@ -28,7 +28,7 @@ TIMEOUT = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_port_options(parser)
+    add_port_options(parser, "one, and not over UDP (default: $TRINET_PORT)", f"default: {TIMEOUT}")
     add = parser.add_argument
     add(
         "--baud",

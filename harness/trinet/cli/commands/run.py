@@ -18,6 +18,7 @@ from trinet.core.errors import EXIT_STATUS, InputError
 from trinet.core.task import Task
 from trinet.core.text import printable
 from trinet.engine.workload import Assignment
+from trinet.link.streams import scheme_of
 from trinet.model.types import Model, model_in_words
 from trinet.runner.connection import PROTOCOLS
 from trinet.runner.outcome import NodeTraffic
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model_options(parser)
     add_plan_options(parser)
-    add("--protocol", type=str.lower, choices=PROTOCOLS, default="mac32", help="(default: mac32)")
+    add("--protocol", type=str.lower, choices=PROTOCOLS, help="(default: mac32, or resident over UDP)")
     add_connection_options(parser, retries=0)
     add_challenge_option(parser)
     add_log_options(parser)
@@ -48,7 +49,9 @@ def main(args: argparse.Namespace) -> int:
     if "vectors" in stated and args.prompt is not None:
         raise InputError("--prompt gives one vector a token, so it cannot go with --vectors")
     plan = Plan(**stated, challenge=None if "seed" in stated else args.challenge or new_challenge())
-    key, connection, model = signing_key_from(args), connection_from(args, args.protocol), model_from(args)
+    key, connection, model = signing_key_from(args), connection_from(args), model_from(args)
+    has_udp = any(scheme_of(str(port)) == "udp" for port in connection.ports())
+    connection = replace(connection, protocol=args.protocol or ("resident" if has_udp else "mac32"))
     if args.prompt is not None:
         from trinet.inference.prompt import prompt_tokens
 

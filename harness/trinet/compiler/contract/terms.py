@@ -80,6 +80,8 @@ class Answer(Record, frozen=True):
 class Budget(Record, frozen=True):
     nodes: Annotated[int, Meta(ge=1, le=1024)] | None = None
     """The weights must stay in the memory of this many nodes."""
+    node_kib: Annotated[int, Meta(ge=1, le=1 << 20)] = 1272
+    """The block RAM that each has for weights. Certificates without this key rest on its default."""
     planes: Annotated[float, Meta(ge=1, le=CONTRACT.plane_limit)] | None = None
     """The most planes a block weight, on average, with all levels counted."""
 

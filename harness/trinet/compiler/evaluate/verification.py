@@ -104,7 +104,7 @@ def budget_results(contract: Contract, shape: Shape, top: Planes, routed: Planes
     if budget.planes:
         results.append(Result.exact("planes", mean_planes(shape, top), budget.planes))
     if budget.nodes:
-        fill = fullest_node(shape, [top, routed] if routed else [top], budget.nodes)
+        fill = fullest_node(shape, [top, routed] if routed else [top], budget.nodes) / budget.node_kib
         results.append(Result.exact(budget.memory_metric, fill, 1))
     return results
 

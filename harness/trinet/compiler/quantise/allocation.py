@@ -13,9 +13,7 @@ from trinet.core.numeric_contract import CONTRACT
 from trinet.engine.fleet import shard
 from trinet.engine.pages import row_words
 from trinet.model.network import Shape
-
-WEIGHT_WORDS = 325_632
-"""What a contract's `budget.nodes` counts as one node. Certificates depend on it, so it follows no build."""
+from trinet.wire.v2 import WORD_BYTES
 
 Planes = Sequence[int]
 """For each block matrix, in the order of a forward pass."""
@@ -57,7 +55,7 @@ def mean_planes(shape: Shape, planes: Planes) -> float:
 
 
 def fullest_node(shape: Shape, resident: Sequence[Planes], nodes: int) -> float:
-    """The share of its memory that the fullest of `nodes` needs to keep these levels, as a fleet divides them."""
+    """The KiB that the fullest of `nodes` needs to keep these levels, as a fleet divides them."""
     words, sizes = [0] * nodes, shape.matrices()
     for planes in resident:
         counts = iter(planes)
@@ -68,4 +66,4 @@ def fullest_node(shape: Shape, resident: Sequence[Planes], nodes: int) -> float:
                 ]
                 for node, parts in shard(stack, range(nodes)):
                     words[node] += sum(part.rows * part.planes * row_words((part,)) for _, part in parts)
-    return max(words) / WEIGHT_WORDS
+    return max(words) * WORD_BYTES / 1024

@@ -23,6 +23,7 @@ from trinet.model.formats.stored import (
     BITNET_ACTIVATION_LIMIT,
     StoredModel,
     Ternary,
+    gate_named,
     require_shape,
     require_trit_codes,
 )
@@ -72,6 +73,8 @@ class GgufFile(StoredModel):
         settings, name = self._settings, self._settings["general.architecture"]
         if not self.architecture.sub_norms or self._options.gate:
             return self._options.gate or "silu"
+        if stated := setting(settings, "hidden_activation", str, ""):
+            return gate_named(stated)
         base, tokens = settings.get("rope.freq_base", 1e4), setting(settings, "tokenizer.ggml.tokens", list[str], [])
         is_2b4t_line = self._is_from_microsofts_converter or (base == 5e5 and LLAMA3_MARKS.issubset(tokens))
         if name == "bitnet-25" or self.shape == BITNET_2B_4T or is_2b4t_line:

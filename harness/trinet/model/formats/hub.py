@@ -8,11 +8,11 @@ from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
 
 from trinet.core.errors import InputError
 from trinet.core.text import quoted_name
-from trinet.model.formats.safetensors_folder import INDEX, read_config
+from trinet.model.formats.safetensors_folder import ADAPTER, INDEX, read_config
 from trinet.model.text.folder_text import OTHER_TOKENIZERS, TOKENIZER
 
 SETTINGS = [
-    *("config.json", "generation_config.json", "chat_template.jinja"),
+    *("config.json", "generation_config.json", "chat_template.jinja", ADAPTER),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", TOKENIZER, *OTHER_TOKENIZERS),
 ]
 WEIGHTS = ["model.safetensors", "model-*.safetensors", INDEX]

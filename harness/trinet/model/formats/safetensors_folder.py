@@ -1,5 +1,6 @@
 """A folder as transformers saves it: config.json, safetensors weights, and a tokenizer."""
 
+import json
 from collections import defaultdict
 from decimal import Decimal
 from pathlib import Path
@@ -16,7 +17,14 @@ from trinet.core.numeric_contract import CONTRACT
 from trinet.core.schema import read_settings, setting
 from trinet.model.architectures.block import EMBEDDING, HEAD, PROJECTIONS, Architecture, TensorName
 from trinet.model.architectures.registry import find_architecture
-from trinet.model.formats.stored import BITNET_ACTIVATION_LIMIT, StoredModel, Ternary, require_shape, unpack_codes
+from trinet.model.formats.stored import (
+    BITNET_ACTIVATION_LIMIT,
+    StoredModel,
+    Ternary,
+    gate_named,
+    require_shape,
+    unpack_codes,
+)
 from trinet.model.network import Gate, Norm, Shape
 from trinet.model.quantise import Floats, absmean_trits, to_norm
 from trinet.model.rope import llama3_slowdown, rope_frequencies
@@ -26,7 +34,14 @@ from trinet.model.text.folder_text import folder_text
 INDEX = "model.safetensors.index.json"
 EMBEDDING_TENSOR, HEAD_TENSOR = f"{EMBEDDING.folder}.weight", f"{HEAD.folder}.weight"
 FLOAT_TYPES = ("F16", "BF16", "F32")
-GATES: dict[str, Gate] = {"silu": "silu", "relu2": "relu2"}
+ADAPTER = "adapter_config.json"
+PLAIN_SETTINGS = {
+    "input_bits": 8,
+    "is_causal": True,
+    "per_layer_config": {},
+    "transformers_weights": "model.safetensors",
+}
+"""Any other value of these makes another model."""
 
 
 class SafetensorsFolder(StoredModel):
@@ -34,10 +49,10 @@ class SafetensorsFolder(StoredModel):
         """`weights` names the one file that holds them all, where the folder's own choice is not wanted."""
         self._folder = folder
         self.architecture, config = read_config(folder)
+        if (folder / ADAPTER).exists():
+            raise InputError(f"transformers would apply {ADAPTER}; merge the adapter into the weights, or move it away")
         self.shape = _shape(config)
-        if (activation := setting(config, "hidden_act", str)) not in GATES:
-            raise InputError(f"the activation {activation} is not supported, only {' and '.join(GATES)}")
-        self._gate = GATES[activation]
+        self._gate = gate_named(setting(config, "hidden_act", str))
         self.windows = _windows(self.architecture, config, self.shape.layers)
         self.frequencies = _frequencies(config, self.shape.head_size)
         self.context = setting(config, "max_position_embeddings", int, 2048)
@@ -128,8 +143,12 @@ def read_config(folder: Path) -> tuple[Architecture, dict[str, Any]]:
     _shape(config := architecture.defaults | config)
     if _quantisation(config) and architecture.biased:
         raise InputError(f"the quant_method bitnet is not supported with the biases of {architecture.model_type}")
-    if setting(config, "input_bits", int, 8) != 8:
-        raise InputError("input_bits is supported at 8 only")
+    for key, plain in PLAIN_SETTINGS.items():
+        if config.get(key) not in (None, plain):
+            raise InputError(f"the setting {key} is supported only as {json.dumps(plain)}")
+    own_class = setting(setting(config, "auto_map", dict, {}), "AutoModelForCausalLM", str, "").rpartition(".")[2]
+    if own_class and own_class.lower() != (architecture.model_class or f"{architecture.model_type}ForCausalLM").lower():
+        raise InputError(f"auto_map names {own_class:.80}, whose own code may compute something else")
     return architecture, config
 
 
@@ -194,7 +213,9 @@ def _windows(architecture: Architecture, config: dict[str, Any], layers: int) ->
 
 def _frequencies(config: dict[str, Any], head_size: int) -> NDArray[np.int64]:
     # transformers 4 wrote rope_theta and rope_scaling; version 5 joins them in rope_parameters.
-    rope = config | (setting(config, "rope_scaling", dict, {}) or setting(config, "rope_parameters", dict, {}))
+    rope = config | (own := setting(config, "rope_scaling", dict, {}) or setting(config, "rope_parameters", dict, {}))
+    if any(isinstance(value, dict) for value in own.values()):
+        raise InputError("RoPE's parameters for each type of layer are not supported")
     base = setting(rope, "rope_theta", float)
     if setting(rope, "partial_rotary_factor", float, 1.0) != 1:
         raise InputError("a partial_rotary_factor is not supported")
@@ -205,7 +226,7 @@ def _frequencies(config: dict[str, Any], head_size: int) -> NDArray[np.int64]:
             return rope_frequencies(base, head_size, lambda *_: Decimal(setting(rope, "factor", float)))
         case "llama3":
             factor, low, high = (setting(rope, key, float) for key in ("factor", "low_freq_factor", "high_freq_factor"))
-            trained = setting(rope, "original_max_position_embeddings", int)
+            trained = setting(rope | config, "original_max_position_embeddings", int)
             return rope_frequencies(base, head_size, llama3_slowdown(factor, low, high, trained))
         case other:
             raise InputError(f"the RoPE scaling {other} is not supported, only linear and llama3")
@@ -222,6 +243,7 @@ def _quantisation(config: dict[str, Any]) -> dict[str, Any]:
     ):
         if (value := setting(quantisation, key, str)) not in known:
             raise InputError(f"the {key} {value} is not supported, only {' and '.join(known)}")
-    if setting(quantisation, "modules_to_not_convert", list, []) not in ([], ["lm_head"]):
-        raise InputError("modules_to_not_convert is supported for lm_head only")
+    # With an empty list, transformers rounds the head too.
+    if setting(quantisation, "modules_to_not_convert", list, ["lm_head"]) != ["lm_head"]:
+        raise InputError('modules_to_not_convert is supported only as ["lm_head"]')
     return quantisation

@@ -170,6 +170,13 @@ def build_model(stored: StoredModel, name: str, rounded: Rounded) -> Model:
     )
 
 
+def gate_named(activation: str) -> Gate:
+    gates: dict[str, Gate] = {"silu": "silu", "relu2": "relu2"}
+    if activation not in gates:
+        raise InputError(f"the activation {activation:.80} is not supported, only {' and '.join(gates)}")
+    return gates[activation]
+
+
 def require_shape(name: str, found: tuple[int, ...], expected: tuple[int, ...]) -> None:
     if found != expected:
         raise InputError(f"the tensor {name} has shape {found}, where the model's settings give {expected}")
