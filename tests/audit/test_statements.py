@@ -98,14 +98,19 @@ def test_the_routers_decisions_are_repeated(model, judge, outside, context):
     assert (judge(replace(cheap, weights_sha256=routed.weights_sha256), routed) == "pass") == (context == 99)
 
 
-@pytest.mark.parametrize("context", [1, 5, *range(13, 18), 99])
-def test_an_audit_says_where_the_text_left_the_envelope(model, tmp_path, context):
+@pytest.mark.parametrize("ending", ["length", "stop token", "stop string"])
+def test_an_audit_says_where_the_text_left_the_envelope(model, tmp_path, ending):
     low = replace_field(model.network, frequencies=model.network.frequencies // 2)
-    routed = replace_field(model, router=Router(low, 0, context, "escalate"))
-    for stops in (), finished(routed).tokens[3:4]:
-        text = finished(stopping := routed.with_stop_tokens(stops))
+    inside = finished(replace_field(model, network=low))
+    stop = [next(filter(str.isalnum, inside.text))] * (ending == "stop string")
+    model = model.with_stop_tokens(inside.tokens[3:4] * (ending == "stop token"))
+    last = len((unrouted := finished(replace_field(model, network=low), stop=stop)).sequence)
+    assert unrouted.ended_by == ending
+    for context in 1, last - 1, last, last + 1:
+        text = finished(routed := replace_field(model, router=Router(low, 0, context, "escalate")), stop=stop)
         (tmp_path / "saved").write_text(json.dumps(Statement.of(text, OPERATOR).as_json()))
-        assert audit_statement(tmp_path / "saved", stopping).coverage["left_envelope_at"] == text.left_envelope_at
+        found = audit_statement(tmp_path / "saved", routed).coverage["left_envelope_at"]
+        assert found == text.left_envelope_at == (context if context < last else None)
 
 
 @pytest.mark.parametrize("index", [0, 5, 11])

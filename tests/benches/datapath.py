@@ -9,7 +9,7 @@ import cocotb
 from benches.common import dot, five_trits, pulse, start, wait, watch
 from trinet_rtl.datapath import burst_dot
 
-test = cocotb.test(timeout_time=2, timeout_unit="ms")
+test = cocotb.test(timeout_time=100, timeout_unit="us")
 
 
 def joined(values, bits):
@@ -110,6 +110,13 @@ async def plane_joiner_weighs_planes_by_powers_of_three_however_it_is_stalled(du
         assert await collect(dut, "results", eagerness) == [value % (1 << 23) for value in due]
 
 
+@test
+async def plane_joiner_offers_a_result_before_anyone_is_ready_for_it(dut):
+    await start(dut, planes=3, vectors=1)
+    await offer(dut, "sums", [1, 0, 2], True)
+    assert (dut.results__valid.value, dut.results__payload.value) == (1, 11)
+
+
 async def pack(dut, values, bits, eagerness=1.0):
     dut.bits.value = bits
     await wait(dut, 2)
@@ -125,6 +132,14 @@ async def result_packer_lays_results_of_every_width_end_to_end(dut):
         values = [half - 1, -half, *(random.randrange(-half, half) for _ in range(bits % 7))]
         due = packed(values, bits)
         assert (await pack(dut, values, bits, random.choice([1, 0.5])), due[-1]) == (due, 0), bits
+
+
+@test
+async def result_packer_takes_a_clock_for_each_result_and_each_byte(dut):
+    await start(dut)
+    began = cocotb.simtime.get_sim_time("ns")
+    await pack(dut, [5] * 10, 32)
+    assert cocotb.simtime.get_sim_time("ns") - began <= 10 * (10 * (1 + 4) + 6)
 
 
 @test
@@ -286,9 +301,9 @@ async def settle(dut):
     await wait(dut, 5)
 
 
-async def write(dut, operation, address, data):
+async def write(dut, operation, address, data, eagerness=1.0):
     await begin(dut, operation, address=address)
-    await offer(dut, "data", data)
+    await offer(dut, "data", data, eagerness=eagerness)
     await settle(dut)
 
 
@@ -304,7 +319,9 @@ async def dram_engine_joins_planes_for_one_vector_or_two_and_reads_back_however_
     Dram(dut)
     weights, vector = random.randbytes(16 * 12), random.randbytes(24 * 16)
     await write(dut, "load", 1 << 26, weights)
-    await write(dut, "vector", 0, vector)
+    await write(dut, "vector", 0, random.randbytes(24 + 7))
+    await write(dut, "vector", 0, vector[: 24 * 8], eagerness=0.5)
+    await write(dut, "vector", 8, vector[24 * 8 :])
     trits, values = five_trits(weights), activations(vector)
     for words, rows, planes, vectors, bits in (8, 2, 3, 2, 21), (4, 12, 1, 2, 9), (16, 3, 1, 1, 40), (4, 1, 7, 1, 27):
         await begin(dut, "multiply", address=1 << 26, words=words, rows=rows, planes=planes, vectors=vectors, bits=bits)

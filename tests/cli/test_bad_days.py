@@ -72,6 +72,12 @@ def test_no_room_for_another_thread(tiny_path, monkeypatch, capsys):
     assert "out of memory" in capsys.readouterr().err
 
 
+def test_no_room_for_the_kernels_compiler():
+    limit, environment = (resource.RLIMIT_AS, (250 << 20,) * 2), os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    result = trinet("generate", "a", env=environment, preexec_fn=lambda: resource.setrlimit(*limit))
+    assert (result.returncode, result.stderr.count("\n"), "out of memory" in result.stderr) == (2, 1, True)
+
+
 def test_no_room_for_yosys(tmp_path):
     environment = os.environ | {"AMARANTH_USE_YOSYS": "builtin"}
     limit = resource.RLIMIT_AS, (3 << 30, 3 << 30)

@@ -79,7 +79,7 @@ def test_any_shapes_give_the_exact_product(shapes, columns, limits, batch, dram_
 def test_the_largest_sums_of_the_widest_row():
     columns = KINDS["ddr3"].vector_words * v2.WORD_TRITS
     matrix = Matrix(0, "wq", np.array([[1093] * columns, [-1093] * columns], np.int16), 7)
-    with connect(Connection("virtual")) as engine:
+    with connect(Connection("virtual:ddr3")) as engine:
         (product,) = engine.multiply([matrix], np.array([[364] * columns, [-364] * columns]))
         with pytest.raises(InputError, match="wider than the node's 81,920 columns"):
             engine.multiply([random_matrix(1, columns + 1)], random_vectors(1, columns + 1))

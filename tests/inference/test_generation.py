@@ -24,6 +24,7 @@ from trinet.inference.conformance import ProbedEngine, conformance_vectors
 from trinet.inference.decoder import Decoder
 from trinet.inference.generation import Generation
 from trinet.inference.prompt import prompt_activations
+from trinet.inference.router import margins, recent_margins
 from trinet.inference.sampler import Sampler
 from trinet.inference.scoring import Scoring, surprise
 from trinet.inference.tables import tables
@@ -279,6 +280,27 @@ def test_a_cache_from_either_side_of_the_envelope_changes_no_bit(bundled, outsid
     for text, after in zip(texts, (None, texts[0], None), strict=True):
         list(text.stream(CpuEngine(), after))
     assert len({(text.logits_sha256, text.ended_by, text.left_envelope_at) for text in texts[1:]}) == 1
+
+
+def test_a_cache_that_left_the_envelope_at_the_first_token_that_differs_is_not_used(bundled):
+    def text_of(prompt, after=None):
+        list((text := Generation(model, prompt, 1)).stream(CpuEngine(), after))
+        return text
+
+    low = replace(bundled.network, frequencies=bundled.network.frequencies // 2)
+    decoder = Decoder(low, CpuEngine())
+    recent = recent_margins(margins(decoder.logits(decoder.advance(Generation(bundled, "impo#").prompt_tokens))))
+    model = replace(bundled, router=Router(low, int(recent[-1]) + 1, 99, "escalate"))
+    earlier, alone = text_of("impo#"), text_of("impor")
+    assert (earlier.left_envelope_at, alone.left_envelope_at) == (len(alone.prompt_tokens) - 1, None)
+    assert text_of("impor", earlier).logits_sha256 == alone.logits_sha256
+
+
+def test_a_text_tells_its_task_which_nodes_serve_it(bundled):
+    met, text = [], Generation(bundled, "a", 1)
+    (engine := CpuEngine()).enrol = met.append
+    list(text.stream(engine))
+    assert met == [text.task]
 
 
 def test_the_cpus_own_pass_is_probed_too(bundled):

@@ -23,7 +23,7 @@ from trinet.kernels import crew
 from trinet.kernels.packed import multiply
 from trinet.model import load, store
 
-sizes, limits = st.integers(1, 70), st.sampled_from([1, 2, 127, 128, 2047])
+sizes, limits = st.integers(1, 70), st.sampled_from([1, 2, 127, 128, 2047, 2048])
 
 
 @given(
@@ -104,6 +104,11 @@ def test_numba_must_be_allowed_to_compile():
 def test_a_run_and_the_help_start_no_compiler(tmp_path, command):
     arguments = [sys.executable, "-X", "importtime", "-m", "trinet", *command.split()]
     assert "numba" not in subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+
+
+def test_the_kernels_load_no_second_blas_and_leave_it_to_be_loaded():
+    script = "import sys, trinet.kernels.crew; print('scipy.linalg' in sys.modules); import scipy.linalg.cython_blas"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"False\n"
 
 
 @pytest.fixture

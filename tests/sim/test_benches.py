@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from amaranth import Module
+from amaranth.back import verilog
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 from cocotb_tools.check_results import get_results
@@ -34,7 +35,7 @@ from trinet_rtl.lib.fifo import ByteFifo, WordFifo
 from trinet_rtl.lib.ram import Ram
 from trinet_rtl.lib.request_queue import RequestQueue
 from trinet_rtl.lib.siphash import SipHash
-from trinet_rtl.lib.verilog import ports, to_verilog
+from trinet_rtl.lib.verilog import ports, with_short_memories
 from trinet_rtl.memory.dram_setup import DramSetup
 from trinet_rtl.memory.operand_store import OperandStore
 from trinet_rtl.memory.pattern import Pattern
@@ -112,11 +113,17 @@ def cocotb_tests(bench):
     return re.findall(r"^@(?:cocotb\.)?test.*\nasync def (\w+)", source, re.MULTILINE)
 
 
+def to_verilog(design, name):
+    signals = [(name, port, None) for name, _, port in ports(design)]
+    return with_short_memories(
+        verilog.convert(design, name=name, ports=signals, emit_src=False, strip_internal_attrs=True)
+    )
+
+
 def simulate(design, bench, prefix, folder, write=to_verilog):
     """The runner reports success even if no test ran, so the results are counted here."""
     directions = [f"{name}:{'in' if member.flow == In else 'out'}" for name, member, _ in ports(design)]
-    verilog = write(design, "top")
-    (folder / "top.v").write_text(verilog)
+    (folder / "top.v").write_text(text := write(design, "top"))
     runner = get_runner("icarus")
     runner.build(
         sources=[folder / "top.v"],

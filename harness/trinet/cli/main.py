@@ -1,6 +1,7 @@
 """The `trinet` program."""
 
 import argparse
+import errno
 import io
 import os
 import signal
@@ -17,6 +18,7 @@ from trinet.core.errors import InputError, TrinetError
 from trinet.core.text import is_typed_key, printable, without_keys
 
 INTERRUPTED = 130
+OUT_OF_MEMORY = "out of memory; docs/figures.md says what each job needs"
 COMMANDS = {
     "run": "send a model's dot products to a node, and verify every receipt",
     "generate": "continue a prompt, with every matrix product verified",
@@ -59,11 +61,12 @@ def main(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return _complain(None, INTERRUPTED)
     except OSError as error:
-        return _complain(_without_typed_keys(str(error), arguments), InputError.exit_status)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and str(error) != "can't start new thread":
+        message = OUT_OF_MEMORY if _lacks_memory(error) else _without_typed_keys(str(error), arguments)
+        return _complain(message, InputError.exit_status)
+    except (MemoryError, RuntimeError, ImportError) as error:
+        if not _lacks_memory(error):
             raise
-        return _complain("out of memory; docs/figures.md says what each job needs", InputError.exit_status)
+        return _complain(OUT_OF_MEMORY, InputError.exit_status)
     except KeyboardInterrupt:
         return _complain("interrupted", INTERRUPTED)
     finally:
@@ -97,6 +100,14 @@ def _dispatch(argv: Sequence[str]) -> int:
             command.set_defaults(main=module.main)
     args = parser.parse_args(argv)
     return int(args.main(args))
+
+
+def _lacks_memory(error: BaseException | None) -> bool:
+    """Also in Python's words for a thread, and in the loader's for a library."""
+    if error is None or isinstance(error, MemoryError):
+        return error is not None
+    signs = "can't start new thread", "failed to map segment", "cannot map zero-fill", os.strerror(errno.ENOMEM)
+    return any(sign in str(error) for sign in signs) or _lacks_memory(error.__context__)
 
 
 def _abandon_unwritable_streams() -> None:

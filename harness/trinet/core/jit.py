@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from trinet.core.cache import cache_folder, source_sha256
 from trinet.core.errors import InputError
 
+SCIPY_BLAS = "scipy.linalg.cython_blas"
 SEAL, CACHED = "sha256", "*.nb[ic]"
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any
@@ -45,7 +47,7 @@ def entry(signature: str) -> Callable[[Function], Function]:
         if numba.config.DISABLE_JIT:
             raise InputError("NUMBA_DISABLE_JIT is set, and trinet's kernels run only when compiled; unset it")
         try:
-            with _checked(folder) as usable, _cached_in(usable):
+            with _checked(folder) as usable, _cached_in(usable), _without_scipy():
                 loop = build(cache=True)(function)
                 if loop.stats.cache_misses:
                     (usable / SEAL).write_bytes(_digest(usable))
@@ -66,6 +68,17 @@ def _cached_in(folder: Path) -> Iterator[None]:
         yield
     finally:
         settings.update(usual)
+
+
+@contextmanager
+def _without_scipy() -> Iterator[None]:
+    """Numba would load SciPy's BLAS, which no kernel uses. It is slow to start, and under a memory cap it can hang."""
+    sys.modules.setdefault(SCIPY_BLAS, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules.get(SCIPY_BLAS, sys) is None:
+            del sys.modules[SCIPY_BLAS]
 
 
 @contextmanager

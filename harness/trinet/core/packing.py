@@ -56,6 +56,7 @@ class Packed:
 def pack(weights: Integers, hashed: bool = False) -> Packed:
     rows, columns = weights.shape
     peak = max(int(weights.max()), -int(weights.min()))
+    assert peak <= 2048, "the kernel's totals would overflow"
     bits, groups = next(bits for bits in WIDTHS if peak < 1 << bits - 1), -(-columns // TILE_COLUMNS)
     words = _aligned_zeros(-(-rows // TILE_ROWS), groups, bits, TILE_ROWS, 2)
     step, sums = padded(max(BLOCK_WEIGHTS // columns, 1), TILE_ROWS), []

@@ -77,7 +77,7 @@ class NodeEngine(NodeBackedEngine):
         self.jobs = self.count_workload(workload)
         try:
             for work in self._stream(workload.works(), task, task.on_receipts, closing_probe=True):
-                if task.keeps_receipts and work.finished and work.complete()[0].all():
+                if task.keeps_receipts and work.finished and work.is_complete:
                     task.on_results(work.operands, work.products()[0])
                 yield work
         except (CheckError, LinkError):
@@ -100,7 +100,7 @@ class NodeEngine(NodeBackedEngine):
                 if isinstance(error, Exception):
                     self.raise_if_failed()
                 raise
-        if not all(rows.all() for rows in work.complete()):
+        if not work.is_complete:
             raise CheckError("a result lacks one of its receipts")
         self.peer.weights_multiplied += work.sums.size * work.vectors.shape[1]
         return Product(work.products(), receipts + self._closing_receipts(work) if task.keeps_receipts else ())

@@ -98,6 +98,10 @@ class Work:
         return self.settled == self.jobs
 
     @property
+    def is_complete(self) -> bool:
+        return bool((self.counted == self.jobs_a_row).all())
+
+    @property
     def operands(self) -> Operands:
         return Operands(self.node_id, self.stack, range(self.first_vector, self.first_vector + len(self.vectors)))
 

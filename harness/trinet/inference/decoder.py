@@ -21,7 +21,7 @@ from trinet.model.network import Network
 Logits = NDArray[np.int32]
 """Position by token, with `logit_fraction_bits` fraction bits."""
 
-BLOCK_LOGITS = 1 << 21
+BLOCK_LOGITS = 1 << 22
 
 
 class Decoder:

@@ -38,8 +38,8 @@ def multiply_block(
         for row in range(TILE_ROWS):
             own[row] = start
     first, size, done = vectors + BYTES_HEAD * as_bytes, TILE_COLUMNS if as_bytes else WORD_BYTES, 0
-    # Operands within ±2,047 keep the products of this many tiles within 32 bits.
-    span = 1 << 16 - bits
+    # Operands are within ±2,047 and weights within ±2,048, so the products of this many tiles fit 32 bits.
+    span = 1 << 16 - min(bits, 12)
     for batch in BATCHES:
         while count - done >= batch:
             for group in range(0, groups, span):

@@ -6,11 +6,20 @@ from trinet.core.errors import InputError
 from trinet.link.base import LocalLink
 from trinet.link.in_process import VirtualLink, VirtualNetwork
 from trinet.virtual.node import VirtualNode
-from trinet.wire.node import KINDS
+from trinet.wire.node import KINDS, NodeSpec
 
 ENGINES = ("virtual", "verilator", "icarus")
-ROOMY = replace(KINDS["ddr3"], weight_words=1 << 30)
-"""The DDR3 node with 4 GiB, which no board has. It takes only as much of the host's memory as it is given weights."""
+
+
+class RoomySpec(NodeSpec):
+    """The DDR3 node with 4 GiB and long passes, which no board has. Its memory grows as it is written."""
+
+    @property
+    def vectors(self) -> int:
+        return 64
+
+
+ROOMY = RoomySpec(**vars(replace(KINDS["ddr3"], weight_words=1 << 30, vector_words=1 << 15)))
 
 
 def is_built_in(port: object) -> bool:

@@ -3,7 +3,6 @@
 import re
 
 from amaranth import Const, Value
-from amaranth.back import verilog
 from amaranth.lib import wiring
 
 _ZEROED_MEMORY = re.compile(r"initial begin\n(?: +(\S+) ?\[(\d+)\] = \d+'[dh]0+;\n)++ +end")
@@ -15,14 +14,6 @@ def ports(design: wiring.Component | wiring.PureInterface) -> list[tuple[str, wi
     return [
         ("__".join(path), member, Value.cast(port)) for path, member, port in members if not isinstance(port, Const)
     ]
-
-
-def to_verilog(design: wiring.Component, name: str) -> str:
-    """Free of source paths."""
-    signals = [(name, port, None) for name, _, port in ports(design)]
-    return with_short_memories(
-        verilog.convert(design, name=name, ports=signals, emit_src=False, strip_internal_attrs=True)
-    )
 
 
 def with_short_memories(text: str) -> str:
