@@ -10,10 +10,10 @@ run: .venv/.base
 	$(BIN)/trinet-run $(ARGS)
 
 test: .venv/.dev simulators
-	$(PYTEST) --ignore tests/slow
+	$(PYTEST) --ignore tests/slow -m "not slow"
 
 sim: .venv/.dev simulators
-	$(PYTEST) tests/sim
+	$(PYTEST) tests/sim -m "not slow"
 
 faults: .venv/.dev
 	$(PYTEST) tests/faults
@@ -28,7 +28,7 @@ slow: .venv/.slow .venv/.conda .venv/llama.cpp .venv/libc simulators
 	scripts/need ser2net ip:iproute2 ping:iputils-ping chromium chromedriver:chromium-driver go:golang-go openssl
 	scripts/need icebox_vlog:fpga-icestorm tclsh:tcl
 	test -d /usr/share/gocode/src/golang.org/x/mod || scripts/need golang-golang-x-mod-dev
-	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) --dist worksteal tests/slow
+	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST) --dist worksteal -m slow
 
 mutants: .venv/.dev simulators
 	for group in host ddr3 auditor statements server pass kernels certificate blocks nodes; do $(BIN)/python tests/mutation/run.py $$group || exit; done

@@ -260,7 +260,7 @@ def discrimination(lab):
             None,
             None,
         ),
-        "misreads tokens that only code has": (lab.nearest(lab.misreading(code_only, 0.45), 6), six, None, None),
+        "misreads tokens that only code has": (lab.nearest(lab.misreading(code_only, 0.8), 6), six, None, None),
         "misreads tokens that no test text has": (lab.nearest(lab.misreading(unseen, 8), 6), six, None, None),
         "a sound top level, and a router that never escalates": (honest, [base, planes], reckless, None),
         "compiled as usual, tested on 12 documents": (
@@ -314,12 +314,14 @@ def shift(lab):
     texts["prose in capitals"] = {key: text.upper() for key, text in prose.items()}
     texts["prose, words reversed"] = {key: " ".join(text.split(" ")[::-1]) for key, text in prose.items()}
     for name, documents in texts.items():
-        pieces = draw_pieces(name, documents, lab.cutter, 64)
+        pieces = draw_pieces(name, documents, lab.cutter, 8 * 64)
         readings = lab.read(networks["prose"], pieces)
-        found = strangeness([profile], pieces, [reading.tokens["surprise"].mean() for reading in readings])
-        alarm = "yes" if found.chance <= 1 - lab.contract.confidence else "no"
-        rows.append((name, figures(joined(readings))[0], f"{found.strange} of {found.documents}", alarm))
-    table("Text, for a model of prose | Mean KL | Strange documents | Drift reported", rows)
+        surprises, starts = [reading.tokens["surprise"].mean() for reading in readings], range(0, len(pieces) - 63, 64)
+        found = [strangeness([profile], pieces[at : at + 64], surprises[at : at + 64]) for at in starts]
+        alarms = sum(each.chance <= 1 - lab.contract.confidence for each in found)
+        strange = f"{sum(each.strange for each in found) / (64 * len(found)):.1%}"
+        rows.append((name, figures(joined(readings))[0], strange, f"{alarms} of {len(found)}"))
+    table("Text, for a model of prose | Mean KL | Strange documents | Sets of 64 with drift", rows)
 
 
 EXPERIMENTS = (

@@ -70,6 +70,13 @@ def key_file(tmp_path):
     return path
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "slow":
+            item.add_marker("slow")
+
+
 def pytest_terminal_summary(terminalreporter):
     """The fault suite's table: what was injected, and what caught it."""
     table = defaultdict(lambda: defaultdict(set))

@@ -12,7 +12,7 @@ from benches.common import dot, give, pair_trits, pulse, put, reset, start, take
 from benches.datapath import collect, offer
 from trinet_rtl.lib.request_queue import ENTRY_SIZE, QUEUE_LATENCY
 
-test = cocotb.test(timeout_time=2, timeout_unit="ms")
+test = cocotb.test(timeout_time=500, timeout_unit="us")
 SINKS = "hash", "send", "data"
 # The reference implementation's first vectors, and the example in the SipHash paper: key 00..0f, message 00 01 02 ...
 PUBLISHED = {

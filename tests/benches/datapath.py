@@ -9,7 +9,7 @@ import cocotb
 from benches.common import dot, five_trits, pulse, start, wait, watch
 from trinet_rtl.datapath import burst_dot
 
-test = cocotb.test(timeout_time=100, timeout_unit="us")
+test = cocotb.test(timeout_time=40, timeout_unit="us")
 
 
 def joined(values, bits):

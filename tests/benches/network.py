@@ -29,7 +29,7 @@ from benches.packets import (
 from trinet.wire import v2
 from trinet_rtl.ethernet.packets import DESCRIPTOR_SIZE, PacketKind
 
-test = cocotb.test(timeout_time=2, timeout_unit="ms")
+test = cocotb.test(timeout_time=400, timeout_unit="us")
 SENDER = bytes(who_has(NODE_IP))[22:32]
 PORT = (40000).to_bytes(2)
 

@@ -14,7 +14,7 @@ from trinet.wire.common import Op
 from trinet_rtl.control.steps import Target
 from trinet_rtl.memory import weight_memory
 
-test = cocotb.test(timeout_time=2, timeout_unit="ms")
+test = cocotb.test(timeout_time=100, timeout_unit="us")
 WORDS = 5 * 2048
 
 
@@ -307,7 +307,7 @@ async def frames(count):
     await Timer(count * 65 * 640, "ns")
 
 
-@cocotb.test(timeout_time=20, timeout_unit="ms")
+@cocotb.test(timeout_time=2, timeout_unit="ms")
 async def phy_setup_finds_the_phy_at_any_address_and_advertises_only_100_mbit(dut):
     await start(dut)
     assert not dut.reset_n.value

@@ -8,6 +8,7 @@ crash, or that cannot be imported, is counted apart.
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import sys
@@ -26,6 +27,7 @@ MOST_HANGS = 2
 
 def main(name, *only):
     group = tomllib.loads((HERE / "targets.toml").read_text())[name]
+    os.environ |= group.get("environment", {})
     equivalent = tomllib.loads((HERE / "equivalent.toml").read_text())
     files = {file: functions for file, functions in group["files"].items() if not only or Path(file).stem in only}
     with tempfile.TemporaryDirectory() as folder:

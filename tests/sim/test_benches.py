@@ -123,7 +123,7 @@ def to_verilog(design, name):
 def simulate(design, bench, prefix, folder, write=to_verilog):
     """The runner reports success even if no test ran, so the results are counted here."""
     directions = [f"{name}:{'in' if member.flow == In else 'out'}" for name, member, _ in ports(design)]
-    (folder / "top.v").write_text(text := write(design, "top"))
+    (folder / "top.v").write_text(write(design, "top"))
     runner = get_runner("icarus")
     runner.build(
         sources=[folder / "top.v"],
@@ -144,7 +144,9 @@ def simulate(design, bench, prefix, folder, write=to_verilog):
     assert 0 < ran == sum(name.startswith(f"{prefix}_") for name in cocotb_tests(bench)), f"{ran} ran"
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * name.endswith("two_clock_node")) for name in DESIGNS]
+)
 def test_bench(name, tmp_path):
     simulate(DESIGNS[name](), *name.split("."), tmp_path)
 

@@ -43,13 +43,13 @@ def verilog(folder, *mutation):
     return ["--rtl", folder / "my top.v", *exported(folder, SMALL, *mutation)[1:-2], *CONTRACT]
 
 
-@pytest.mark.parametrize("port", ["virtual:ethernet", "verilator:ethernet"])
+@pytest.mark.parametrize("port", ["virtual:ethernet", pytest.param("verilator:ethernet", marks=pytest.mark.slow)])
 def test_our_nodes_conform(port):
     result = trinet("conform", "--port", port)
     assert (result.returncode, result.stdout.splitlines()[-1][:22]) == (0, "PASS: 56 of 56 clauses")
 
 
-@pytest.mark.parametrize("engine", ["icarus", "verilator"])
+@pytest.mark.parametrize("engine", ["icarus", pytest.param("verilator", marks=pytest.mark.slow)])
 def test_our_verilog_conforms_when_it_is_served_as_a_strangers(tmp_path, engine, monkeypatch):
     (tmp_path / "scratch é").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch é"))
