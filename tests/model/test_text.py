@@ -253,6 +253,17 @@ def test_a_folder_gets_the_tokens_that_its_tokenizer_adds(tmp_path, form, tokens
             prompt_tokens(model, "hi")
 
 
+@pytest.mark.parametrize("template", [None, "{{ messages[0].content }}"])
+def test_a_prompt_far_past_the_context_is_not_read_whole_and_a_long_one_that_fits_is(tmp_path, monkeypatch, template):
+    model = load_model(text_folder(tmp_path, byte_tokenizer([word := "<" + "s" * 98 + ">"])))
+    model, encode, lengths = replace(model, chat_template=template, context=200), model.tokenizer.encode, []
+    assert len(prompt_tokens(model, word * 200, chat=False)) == 200
+    monkeypatch.setattr(model.tokenizer, "encode", lambda text, *rest: lengths.append(len(text)) or encode(text, *rest))
+    with pytest.raises(InputError, match="far longer than the model's context of 200"):
+        prompt_tokens(model, word * 50 + "a" * 1_000_000)
+    assert lengths == [4096, 8192]
+
+
 def test_an_empty_prompt_needs_a_start_token(tmp_path):
     model = load_model(text_folder(tmp_path, byte_tokenizer([])))
     assert prompt_tokens(model.with_start_token(7), "") == [7]

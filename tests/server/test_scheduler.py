@@ -90,6 +90,15 @@ def test_an_idle_scheduler_wakes_at_once_for_a_job_and_to_stop(chatty, monkeypat
     assert not running._thread.is_alive()
 
 
+def test_a_healthy_scheduler_that_is_idle_sends_nothing(chatty, monkeypatch):
+    waits = []
+    with scheduling(chatty, CpuEngine()) as running:
+        monkeypatch.setattr(running._news, "wait", waits.append)
+        running._news.set()
+        wait_until(lambda: len(waits) > 2)
+    assert not running.counts["passes"]
+
+
 def test_a_long_prompt_takes_a_small_share_of_each_pass_only_while_others_wait_for_tokens(chatty, monkeypatch):
     real, passes = Decoder.advance_together, []
     monkeypatch.setattr(scheduler, "SHARED_PROMPT_BATCH", 8)

@@ -22,6 +22,7 @@ from trinet.model.types import Model
 FIXED_DATE = date(2025, 1, 1)
 """What a template's clock says in `run` and `compile`, which record no date."""
 LLAMA_CPP_DATES = {"date_string": "%d %b %Y", "datetime": "%b %d %Y"}
+SHORTEST_PROBE = 4096
 _PLACEHOLDER = "7305918246"
 
 
@@ -31,10 +32,13 @@ def prompt_tokens(model: Model, prompt: GivenPrompt, chat: bool = True, today: d
     if chat and model.chats:
         messages = _for_template(model, messages_of(prompt))
         write = partial(chat_text, model, today, [message.role for message in messages])
-        tokens = _round_chat(model, literal_tokens(tokenizer, [message.content for message in messages], write))
+        contents = [message.content for message in messages]
+        _refuse_by_its_start(model, contents, write)
+        tokens = _round_chat(model, literal_tokens(tokenizer, contents, write))
         if not isinstance(prompt, str):
             _require_places(messages, write)
     elif isinstance(prompt, str):
+        _refuse_by_its_start(model, [prompt], "".join)
         tokens = literal_tokens(tokenizer, [prompt], "".join) if chat else tokenizer.encode(prompt)
         tokens = [token for token in (model.start_token, *tokens, model.framing.end_token) if token is not None]
     else:
@@ -90,6 +94,16 @@ def chat_text(
     else:
         variables |= {"tools": None, "documents": None}
     return render_chat(model.chat_template, variables, today, plain_jinja=plain_jinja)
+
+
+def _refuse_by_its_start(model: Model, contents: list[str], write: Callable[[list[str]], str]) -> None:
+    """A tokenizer takes hundreds of bytes for each token, so a text that is far past the context is not read whole."""
+    size = max(8 * model.context, SHORTEST_PROBE)
+    text = write(contents) if sum(map(len, contents)) > size else ""
+    while size < len(text):
+        if len(model.tokenizer.encode(text[:size])) > 2 * model.context + SHORTEST_PROBE // 8:
+            raise ContextError(f"the prompt is far longer than the model's context of {model.context:,} tokens")
+        size *= 2
 
 
 def _require_places(messages: Sequence[Message], write: Callable[[list[str]], str]) -> None:

@@ -47,7 +47,7 @@ def find_board(name: str) -> Board:
     if name.lower() in NAMES:
         ours: Board = import_module(f"trinet_rtl.boards.{name.lower().replace('-', '_')}").BOARD
         return ours
-    if not (name.endswith(".py") and Path(name).is_file()):
+    if not (name.lower().endswith(".py") and Path(name).is_file()):
         raise InputError(f"{name} is neither a board file, named *.py, nor one of {', '.join(NAMES)}")
     # Python's own complaint about UTF-16 names no cause.
     read_text(Path(name), LARGEST_FILE)
