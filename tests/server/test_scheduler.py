@@ -12,7 +12,7 @@ import pytest
 
 from serving import PATIENCE, said, serving, wait_until
 from support import KEYS, keyed_node
-from trinet import CheckError, Connection, CpuEngine, Generation, InputError
+from trinet import CheckError, Connection, CpuEngine, Generation, InputError, LinkError
 from trinet.core.task import Task
 from trinet.inference.decoder import Decoder
 from trinet.link.base import LinkLostError
@@ -115,9 +115,51 @@ def test_a_long_prompt_takes_a_small_share_of_each_pass_only_while_others_wait_f
         monkeypatch.setattr(Decoder, "advance_together", advance)
         running.submit(jobs[0][0])
         for _, next_event in jobs:
-            list(iter(next_event, None))
+            assert "" not in iter(next_event, None)
     shared = passes[1][1]
     assert (shared <= 8, passes) == (True, [[first], [1, shared], [1, shared], [second - 2 * shared, third]])
+
+
+@pytest.mark.parametrize(
+    ("errors", "has_another_node", "ended"),
+    [
+        ([CheckError("lie")], True, [CheckError, CheckError, None]),
+        ([CheckError("lie")], False, [CheckError] * 3),
+        ([InputError("one text's"), CheckError("lie")], False, [CheckError] * 3),
+        ([LinkError("cut"), LinkError("cut")], True, [LinkError] * 3),
+    ],
+    ids=str,
+)
+def test_a_failed_pass_ends_its_own_texts_and_all_once_no_node_is_left(
+    chatty, monkeypatch, errors, has_another_node, ended
+):
+    """Two texts are on one level, and the third on another."""
+    real, left, warnings, other = scheduler.advance_texts, list(errors), [], replace(chatty.network)
+
+    def advance(texts, size):
+        if left:
+            raise left.pop(0)
+        return real(texts, size)
+
+    monkeypatch.setattr(scheduler, "advance_texts", advance)
+    (engine := CpuEngine()).retire_failed = lambda task: has_another_node
+    running = scheduler.Scheduler(chatty, engine, Task(), 8, warnings.append)
+    jobs = [job_of(model, "a", 1) for model in (chatty, chatty, replace(chatty, network=other))]
+    for job, _ in jobs:
+        running.submit(job)
+    monkeypatch.setattr(threading, "excepthook", warnings.append)
+    running.start()
+    ends = [next(event for event in iter(next_event, 0) if not isinstance(event, str)) for _, next_event in jobs]
+    running.stop()
+    assert [end and type(end) for end in ends] == ended
+    assert (len(warnings), running.counts["failed_checks"]) == (1, CheckError in ended)
+
+
+def test_a_reply_that_comes_back_stripped_still_finds_its_cache(chatty):
+    kept, text = conversations.Conversations(), Generation(chatty, said("a"), 3)
+    list(text.stream(CpuEngine()))
+    kept.keep(b"", text, {})
+    assert kept.take(b"", Generation(chatty, said("a", f" {text.text}\n", "b")))[0] is text.routed
 
 
 @pytest.mark.parametrize("limit", ["MOST_CONVERSATIONS", "MOST_BYTES"])

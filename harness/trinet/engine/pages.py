@@ -57,6 +57,9 @@ class Page(ABC):
     """Whether those have been sent since the last break."""
     uses: int = 0
 
+    def repays_freivalds(self, weights: int) -> bool:
+        return self.uses >= FREIVALDS_MIN_USES and weights >= FREIVALDS_MIN_WEIGHTS
+
     @abstractmethod
     def span(self, offset: int, words: int) -> bytes:
         """What the node's memory should hold."""
@@ -111,7 +114,7 @@ class PlanePage(Page):
 
     def passes_freivalds(self, vector: Integers, results: NDArray[np.int64]) -> bool:
         """False also where recomputing is the cheaper check."""
-        if self.uses < FREIVALDS_MIN_USES or self.trits.size < FREIVALDS_MIN_WEIGHTS:
+        if not self.repays_freivalds(self.trits.size):
             return False
         self._freivalds = self._freivalds or Freivalds(Matrix(0, "page", self.trits), largest(ACTIVATION_DIGITS))
         return self._freivalds.accepts(vector, results)

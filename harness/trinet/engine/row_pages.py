@@ -8,7 +8,6 @@ import numpy as np
 from trinet.core.matrix import Matrix, PackedMatrix
 from trinet.core.packing import TILE_ROWS, padded
 from trinet.core.trits import ACTIVATION_DIGITS, Int64s, Integers, largest, pack_fives
-from trinet.engine import pages
 from trinet.engine.freivalds import Freivalds
 from trinet.engine.pages import Page, PageKey, row_words
 from trinet.engine.work import Stack
@@ -146,15 +145,15 @@ class RowPage(Page):
         """Of the whole page's results, rows by vectors: by Freivalds, or by recomputing where that is cheaper."""
         for index, part in enumerate(parts):
             own, results = results[: part.rows], results[part.rows :]
-            if index not in self._checks and self._repays_freivalds(part):
+            if index not in self._checks and self._takes_freivalds(part):
                 self._checks[index] = Freivalds(part, largest(ACTIVATION_DIGITS))
             check = self._checks.get(index)
             if not (check.accepts(vectors, own.T) if check else np.array_equal(own, _exact(part, vectors))):
                 return False
         return True
 
-    def _repays_freivalds(self, part: Matrix) -> bool:
-        much_used = self.uses >= pages.FREIVALDS_MIN_USES and part.rows * part.columns >= pages.FREIVALDS_MIN_WEIGHTS
+    def _takes_freivalds(self, part: Matrix) -> bool:
+        much_used = self.repays_freivalds(part.rows * part.columns)
         return (much_used or isinstance(part, PackedMatrix)) and Freivalds.can_check(part, largest(ACTIVATION_DIGITS))
 
     def forget_secrets(self) -> None:
