@@ -211,6 +211,21 @@ async def weight_stream_asks_at_every_clock_until_too_many_sums_are_unused(dut):
 
 
 @test
+async def weight_stream_is_at_no_clock_idle_or_at_its_last_sum_too_soon(dut):
+    await start(dut)
+    Dram(dut, 1)
+    for rows in 1, 2:
+        dut.sweep.value, dut.sweeps.value = rows | 1 << 16 | 3 << 19, 1
+        await wait(dut)
+        await pulse(dut, dut.start, rest=0)
+        for _ in range(20):
+            assert not dut.idle.value and (rows == 1 or not dut.last.value)
+            await wait(dut)
+        for _ in range(rows):
+            await pulse(dut, dut.used)
+
+
+@test
 async def weight_stream_writes_whole_bursts_and_is_busy_until_the_last_is_taken(dut):
     await start(dut)
     dram, due = Dram(dut, 0.3), {}
@@ -250,6 +265,8 @@ async def dram_setup_keeps_notes_and_opens_only_when_told_or_for_a_model(dut):
         dut.is_model.value = is_model
         await (pulse(dut, dut.rst) if is_model else start(dut))
         await offer(dut, "data", b"".join(register_write(20 + at, 0x1111 * (at + 1)) for at in range(4)))
+        # As these pass by, a note's number lies where a register's does.
+        await offer(dut, "data", register_write(0, 0x1415) + register_write(0, 0x1617))
         await wait(dut, 3)
         assert (dut.opened.value, dut.notes.value) == (is_model, 0x4444_3333_2222_1111)
         for value in 0, 1, 2:
@@ -323,6 +340,8 @@ async def dram_engine_joins_planes_for_one_vector_or_two_and_reads_back_however_
     await write(dut, "vector", 0, vector[: 24 * 8], eagerness=0.5)
     await write(dut, "vector", 8, vector[24 * 8 :])
     trits, values = five_trits(weights), activations(vector)
+    # Only a test reads the mode, whatever an earlier request has left in it.
+    dut.mode.value, digested = 1, watch(dut, dut.digested__valid)
     for words, rows, planes, vectors, bits in (8, 2, 3, 2, 21), (4, 12, 1, 2, 9), (16, 3, 1, 1, 40), (4, 1, 7, 1, 27):
         await begin(dut, "multiply", address=1 << 26, words=words, rows=rows, planes=planes, vectors=vectors, bits=bits)
         size, due = 20 * words, []
@@ -332,6 +351,7 @@ async def dram_engine_joins_planes_for_one_vector_or_two_and_reads_back_however_
             ]
             due.append(sum(3**place * total for place, total in enumerate(reversed(sums))))
         assert await collect(dut, "results", 0.6) == packed(due, bits)
+    assert not digested
     await begin(dut, "digest", address=1 << 26, words=10)
     assert joined(await collect(dut, "digested", 0.5, count=10), 32) == int.from_bytes(weights[:40], "little")
     await settle(dut)

@@ -53,10 +53,11 @@ async def weight_array_does_the_same(dut):
 async def row_engine_multiplies_and_reads_back_across_banks_however_slowly_it_is_drained(dut):
     await start(dut)
     weights, vector = random.randbytes(4 * 36), random.randbytes(24 * 3)
-    await write(dut, "load", 2030, weights)
     await write(dut, "vector", 0, vector)
+    await write(dut, "load", 0, bytes(24))
+    await write(dut, "load", 2030, weights)
     x = activations(vector)
-    for size, rows, width, stall in (3, 12, 3, 3), (1, 36, 2, 40), (2, 1, 1, 3):
+    for size, rows, width, stall in (3, 12, 3, 3), (1, 36, 2, 40), (2, 1, 1, 3), (3, 12, 4, 3):
         await begin(dut, "multiply", address=2030, words=size, rows=rows, bits=8 * width)
         sums = [dot(five_trits(weights[4 * size * row :][: 4 * size]), x[: 20 * size]) for row in range(rows)]
         due = b"".join((value % 256**width).to_bytes(width, "little") for value in sums)

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import second_implementation as plain
@@ -80,10 +80,13 @@ def test_the_square_root_is_exact_around_every_square(root):
 
 
 @given(st.integers(-(2**62) + 1, 2**62 - 1) | st.integers(-99, 99), st.integers(-90, 70) | st.integers(-3, 3))
+@example(0, 3)
+@example(5, 0)
 def test_rescaling_rounds_to_nearest_or_says_that_it_cannot(value, exponent):
     needed, _ = one_step(3, values := np.array([value]), values, np.zeros(1, np.int16), exponent, 0)
     exact = plain.shift(value, exponent)
-    assert needed > 60 if exponent > 0 and abs(exact) >= 2**60 else (values.item(), needed <= 60) == (exact, True)
+    assert needed == (exact.bit_length() if exponent > 0 else 0)
+    assert values.item() == exact or needed > 60
 
 
 @given(seeds, st.integers(-12, 32), st.sampled_from([64, 64, 64, 23_040]), st.integers(0, 30))
@@ -163,6 +166,14 @@ def test_a_layer_at_any_size_is_the_second_implementations(case, octaves, tokens
     layer |= {"window": window} if window else {}
     decoder = Decoder(network_of(data), CpuEngine())
     found = [row for start in range(0, len(tokens), cut) for row in decoder.advance(tokens[start:][:cut]).tolist()]
+    assert found == list(plain.layer(data, layer, [plain.embed(data["embedding"], token) for token in tokens]))
+
+
+@pytest.mark.parametrize("octaves", [14, 20, 26, 31])
+def test_scores_whose_factor_would_overflow_attend_to_the_best_key_alone(octaves):
+    data = scaled_up(VECTORS["cases"][0], wq=octaves, wk=31)
+    tokens, (layer,) = [1, 2, 3, 4, 0], data["layers"]
+    found = Decoder(network_of(data), CpuEngine()).advance(tokens).tolist()
     assert found == list(plain.layer(data, layer, [plain.embed(data["embedding"], token) for token in tokens]))
 
 

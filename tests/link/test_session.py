@@ -70,6 +70,33 @@ def test_a_port_is_reopened_only_if_it_was_lost(tiny):
         assert (run_on(link, tiny, plan=SMALL, retries=1).verdict, link.reopened) == ("pass", reopened)
 
 
+@pytest.mark.parametrize(
+    ("answers", "noise", "retries", "reopened"), [(0, b"", 0, 0), (70, b"", 1, 1), (70, b"", 3, 3), (70, b"?", 2, 0)]
+)
+def test_a_port_that_falls_silent_is_reopened_once_for_each_retry(tiny, answers, noise, retries, reopened):
+    def reopen():
+        link.reopened += 1
+        assert link.reopened < 9
+
+    link = Watched(Tampered(keyed_node(), to_host=lambda data, offset: data if offset < 19 * answers else noise))
+    link.reopen = reopen
+    report = run_on(link, tiny, plan=SMALL, retries=retries)
+    assert (report.verdict, report.tally.retries, link.reopened) == ("incomplete", retries, reopened)
+
+
+def test_nothing_is_written_to_a_link_that_was_cancelled():
+    (link := Watched(keyed_node())).cancelled = True
+    with pytest.raises(KeyboardInterrupt), connect(Connection(link, KEYS)):
+        pass
+    assert not link.writes
+
+
+def test_a_node_that_is_reset_between_two_questions_of_a_greeting_is_lost_and_not_blamed(tiny):
+    feed = (node := keyed_node(capacity=0, protocols=("mac32",))).feed
+    node.feed = lambda data: (feed(data), node.reset())[0]
+    assert run_on(node, tiny, None, SMALL).tally.rejected == {"hole": 1}
+
+
 def test_results_earn_back_a_retry_and_a_reset(tiny):
     node = VirtualNode()
 
