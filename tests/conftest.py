@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from support import KEYS, tc02_bytes
 from trinet import load_model
+from trinet.session.session import Session
+
+MOST_GREETINGS = 5000
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -30,6 +33,19 @@ def no_port_from_the_environment(monkeypatch):
 @pytest.fixture(autouse=True)
 def freivalds_in_short_runs_too(monkeypatch):
     monkeypatch.setattr("trinet.engine.pages.FREIVALDS_MIN_USES", 4)
+
+
+@pytest.fixture(autouse=True)
+def retries_come_to_an_end(monkeypatch):
+    """A host that never gives up fails the test, and does not hang it."""
+    greet = Session._greet
+
+    def counted(session, **options):
+        session.greetings = getattr(session, "greetings", 0) + 1
+        assert session.greetings < MOST_GREETINGS
+        return greet(session, **options)
+
+    monkeypatch.setattr(Session, "_greet", counted)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -134,11 +134,13 @@ def test_an_overflow_is_asked_for_again_and_counts_as_no_receipt(link):
     (matrix, usual, outlier), seen = overflowing(), multiplies_of(node := ddr3_node())
     with engine_on(node, link=link) as engine:
         engine.multiply([matrix], usual)
-        before, seen[:] = engine.task.tally.receipts, []
+        before, setups, seen[:] = engine.task.tally.receipts, engine.task.tally.setup_receipts, []
         assert np.array_equal(engine.multiply([matrix], outlier)[0], exact(matrix, outlier))
         tally = engine.task.tally
     assert len({header.width for header, _ in seen}) == 2
     assert (tally.receipts - before < len(seen), tally.retries, tally.rejected) == (True, 0, {})
+    vector_writes = 2 * 3
+    assert tally.receipts - before + tally.setup_receipts - setups == len(seen) + vector_writes
 
 
 def test_a_node_that_hides_an_overflow_has_signed_a_wrong_answer():

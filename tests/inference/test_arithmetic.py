@@ -185,6 +185,31 @@ def test_an_activation_past_the_contract_is_refused(kind):
     assert decoder.position == 0
 
 
+@pytest.mark.parametrize("role", ["attention_norm", "query_norm"])
+def test_so_is_a_norms_result(role):
+    data = deepcopy(VECTORS["cases"][2]["network"])
+    data["layers"][0][role]["weights"]["exponent"] += 45
+    with pytest.raises(InputError, match="an activation"):
+        Decoder(network_of(data), CpuEngine()).advance([1])
+
+
+@pytest.mark.parametrize("kinds", [("wo", "down"), ("wv",)])
+def test_so_is_a_sum_or_a_rounding_of_values_that_each_fit(kinds):
+    data = scaled_up(VECTORS["cases"][0], **{"wo": -40} | dict.fromkeys(kinds, -40))
+    for part in map(data["layers"][0]["linears"].get, kinds):
+        part["bias"] = [2**60 - 2**20] * len(part["scales"]["multipliers"])
+    with pytest.raises(InputError, match="an activation to 61 bits"):
+        Decoder(network_of(data), CpuEngine()).advance([1] * 16)
+
+
+def test_a_shift_that_the_gate_carried_is_not_owed_by_the_next_layer():
+    data = scaled_up(VECTORS["cases"][0], gate=20, up=31, down=-71)
+    data["shape"]["layers"], (layer,) = 2, data["layers"]
+    data["layers"] *= 2
+    due = plain.layer(data, layer, list(plain.layer(data, layer, [plain.embed(data["embedding"], 1)])))
+    assert Decoder(network_of(data), CpuEngine()).advance([1]).tolist() == list(due)
+
+
 @pytest.mark.parametrize(("part", "octaves", "what"), [("head", 20, "a logit"), ("embedding", 40, "an activation")])
 def test_so_are_a_logit_and_an_embedding(part, octaves, what):
     data = deepcopy(VECTORS["cases"][0]["network"])

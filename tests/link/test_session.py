@@ -1,17 +1,23 @@
 """Single rules of a session, which whole runs would meet only by chance."""
 
 from enum import EnumType
+from unittest.mock import Mock
 
 import pytest
 
 from support import KEY, KEYS, PROTOCOLS, Tampered, keyed_node, random_matrix, random_vectors, run_on, splice
-from trinet import CheckError, Connection, Plan, connect, run
+from trinet import CheckError, Connection, LinkError, Plan, connect, run
 from trinet.core.task import Task
 from trinet.engine.chunks import ChunkJobs
-from trinet.link.base import LinkLostError
+from trinet.engine.work import Work
+from trinet.link.base import Limits, LinkLostError
 from trinet.link.in_process import VirtualLink
+from trinet.session.v1_groups import Nonces, Probes
+from trinet.session.v2_groups import Requester
+from trinet.session.window import Window
 from trinet.virtual.node import VirtualNode
-from trinet.wire.common import DEFAULT_NODE_ID
+from trinet.wire import v2
+from trinet.wire.common import DEFAULT_NODE_ID, Op
 
 SMALL = Plan(["wq"], vectors=1, seed=1)
 
@@ -158,10 +164,63 @@ def test_a_wrong_key_is_a_failed_check_and_not_a_broken_link():
 
 def test_an_engine_that_has_met_a_lie_gives_no_more_products():
     matrices, vectors = [random_matrix(4, 4)], random_vectors(1, 4)
-    with connect(Connection(VirtualLink(keyed_node("wrong-answer@0")), KEYS)) as engine:
+    with connect(Connection(link := Watched(keyed_node("wrong-answer@0")), KEYS)) as engine:
         for _ in range(2):
+            link.writes.clear()
             with pytest.raises(CheckError, match="signed a wrong answer"):
                 engine.multiply(matrices, vectors)
+    assert not link.writes
+
+
+@pytest.mark.parametrize(("error", "forgets"), [(KeyboardInterrupt(), True), (LinkLostError("unplugged"), False)])
+def test_work_that_is_cut_off_at_an_unknown_point_leaves_no_map_of_the_nodes_memory(monkeypatch, error, forgets):
+    matrices, vectors = [random_matrix(4, 4)], random_vectors(1, 4)
+    with connect(Connection(link := Watched(keyed_node()), KEYS)) as engine:
+        (due,), memory = engine.multiply(matrices, vectors), engine._memory
+        with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, LinkError)):
+            patch.setattr(link, "write", Mock(side_effect=error))
+            engine.multiply(matrices, vectors)
+        assert (engine.multiply(matrices, vectors)[0] == due).all()
+        assert (engine._memory is not memory) == forgets
+
+
+def test_ctrl_c_behind_a_lie_is_not_held_up_and_keeps_the_failure(monkeypatch):
+    with connect(Connection(link := Watched(keyed_node("wrong-answer@0")), KEYS)) as engine:
+        monkeypatch.setattr(engine, "_accepted", lambda judged: judged.flaws.any() and interrupt())
+        monkeypatch.setattr(engine, "examine_memory", link.writes.clear)
+        interrupt = Mock(side_effect=KeyboardInterrupt)
+        with pytest.raises(KeyboardInterrupt):
+            engine.multiply([random_matrix(4, 4)], random_vectors(1, 4))
+        assert link.writes and engine.task.verdict(None) == "fail"
+
+
+def test_only_our_own_requests_explain_a_later_greeting():
+    with connect(Connection(VirtualLink(keyed_node()), KEYS)) as engine:
+        requester = Requester(engine.session.identity.signer, first := engine.info)
+    load = requester.request(Op.LOAD, 0, bytes(4))
+    stamp, _ = v2.STAMPS.unpack(load.stamps)
+    done = first._replace(last_nonce=load.header.nonce, weights_stamp=stamp)
+    lost = done._replace(weights_stamp=first.weights_stamp)
+    assert all(map(requester.explains, [first, done, lost]))
+    requester.confirm(load.header.nonce)
+    others = [done._replace(epoch=first.epoch ^ 1), *(done._replace(last_nonce=done.last_nonce + by) for by in (1, -1))]
+    assert requester.explains(done) and not any(map(requester.explains, [lost, *others]))
+
+
+def test_an_answer_in_a_later_group_is_looked_for_in_its_own_place():
+    window, nonces, node = Window(Limits(999, 999, 99)), Nonces(), keyed_node()
+    for count in 2, 3, 4:
+        window.add(Probes(nonces, count))
+    answers = node.feed(window.take_requests())
+    for count in range(1, 10):
+        window.received[:] = answers[: 19 * count]
+        assert not window.latest_is_misplaced()
+
+
+def test_bad_tags_end_a_run_at_the_limit(tiny, monkeypatch):
+    monkeypatch.setattr("trinet.session.state.MAX_UNSIGNED_REJECTIONS", 0)
+    report = run_on(keyed_node("flipped-tag"), tiny, plan=SMALL)
+    assert report.tally.rejected == {"tag": 1}
 
 
 @pytest.mark.parametrize(
@@ -191,9 +250,16 @@ def test_a_product_that_lacks_one_receipt_is_not_given(monkeypatch):
     with connect(Connection(VirtualLink(keyed_node()), KEYS, protocol="mac32")) as engine:
         engine.multiply(matrices, vectors)
         assert (engine.task.tally.receipts, engine.task.tally.setup_receipts) == (48, 0)
+        assert engine.peer.weights_multiplied == 2 * 2 * 4 * 2
         monkeypatch.setattr(ChunkJobs, "credit", lambda group, answers, ok: credit(group, answers, ok.cumsum() > 1))
         with pytest.raises(CheckError, match="lacks one of its receipts"):
             engine.multiply(matrices, vectors)
+
+
+def test_a_row_is_complete_only_with_the_receipts_of_all_of_its_planes():
+    work = Work([random_matrix(2, 4, planes=2)], random_vectors(1, 4))
+    work.jobs_a_row, work.counted[:] = 1, [1, 1, 1, 0]
+    assert work.complete()[0].tolist() == [[True, False]]
 
 
 def test_a_port_that_is_lost_while_the_key_is_set_is_a_broken_link_and_is_reopened(tiny):
