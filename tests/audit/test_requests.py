@@ -134,6 +134,7 @@ def test_the_commands_state_a_request_and_show_it_as_text(capsys, folder, tmp_pa
 def test_the_stored_log_of_messages_passes():
     verdict = audit_log(SAMPLES / "messages.trinet", load_model(FIRST / "folder"), Expectations(plan=ASKED))
     assert (verdict.verdict, verdict.coverage["prompt"][0]["role"]) == ("pass", "system")
+    assert "prompt: the chat template leaves out message 2, whose role is user" in verdict.unchecked
 
 
 @pytest.mark.parametrize(

@@ -202,6 +202,12 @@ def test_so_is_a_sum_or_a_rounding_of_values_that_each_fit(kinds):
         Decoder(network_of(data), CpuEngine()).advance([1] * 16)
 
 
+def test_an_activation_of_60_bits_is_within_the_contract():
+    data = scaled_up(VECTORS["cases"][0], down=-40)
+    data["layers"][0]["linears"]["down"]["bias"] = [2**59 + 2**58] * 8
+    assert int(Decoder(network_of(data), CpuEngine()).advance([1]).max()).bit_length() == 60
+
+
 def test_a_shift_that_the_gate_carried_is_not_owed_by_the_next_layer():
     data = scaled_up(VECTORS["cases"][0], gate=20, up=31, down=-71)
     data["shape"]["layers"], (layer,) = 2, data["layers"]

@@ -10,14 +10,13 @@ from trinet.audit.commitments import require_commitments
 from trinet.audit.expectations import Expectations
 from trinet.audit.replay import Claim
 from trinet.audit.saved_reply import SavedReply
-from trinet.audit.text_claim import TextClaim
+from trinet.audit.text_claim import RepeatedGeneration, TextClaim
 from trinet.audit.verdict import Verdict, none_stated
 from trinet.core.errors import InputError
 from trinet.core.text import quoted
 from trinet.engine.cpu import CpuEngine
 from trinet.inference.conformance import ProbedEngine
 from trinet.inference.decoder import Decoder
-from trinet.inference.generation import Generation
 from trinet.inference.router import RoutedDecoder
 from trinet.inference.scoring import DEFAULT_CONTEXT, Scoring
 from trinet.log.finding import Finding, require
@@ -36,7 +35,7 @@ class _Stated(Claim):
 
 class _StatedText(_Stated, TextClaim):
     def __init__(self, claim: Generated, model: Model, challenge: bytes) -> None:
-        TextClaim.__init__(self, Generation.of(model, claim.request, challenge=challenge), claim.request)
+        TextClaim.__init__(self, RepeatedGeneration.of(model, claim.request, challenge=challenge), claim.request)
         self.done, self._claim = self.generation, claim
         self._left_at: int | None = None
 

@@ -8,7 +8,16 @@ from trinet.audit.replay import Claim
 from trinet.core.challenge import derived_seed
 from trinet.core.schema import to_data
 from trinet.inference.generation import SEED_PURPOSE, Generation
+from trinet.inference.prompt import prompt_tokens
 from trinet.inference.request import TextRequest, messages_of
+
+
+class RepeatedGeneration(Generation):
+    """A text whose template left out a message is still audited, with a caveat."""
+
+    def _prompt_tokens(self) -> list[int]:
+        self.left_out, request = list[str](), self.request
+        return prompt_tokens(self.model, request.prompt, request.chat, request.date, self.left_out.append)
 
 
 class TextClaim(Claim):
@@ -21,6 +30,7 @@ class TextClaim(Claim):
         if not (model.chats or any(special in said for special in model.tokenizer.specials)):
             # Leaving out a template that is not there changes nothing.
             del self.facts["chat"]
+        self.caveats = [f"prompt: {problem}" for problem in getattr(generation, "left_out", ())]
         self.seeded = request.temperature > 0
         self.seed_from_challenge = request.seed == derived_seed(generation.challenge, SEED_PURPOSE)
 

@@ -13,12 +13,11 @@ from trinet.audit.ledger import Ledger
 from trinet.audit.products import ProductCheck
 from trinet.audit.replay import Replay
 from trinet.audit.tags import TagCheck, receipted_jobs
-from trinet.audit.text_claim import TextClaim
+from trinet.audit.text_claim import RepeatedGeneration, TextClaim
 from trinet.core.matrix import Matrix
 from trinet.core.trits import ACTIVATION_DIGITS, Integers
 from trinet.engine.base import Engine
 from trinet.inference.decoder import Decoder, Logits
-from trinet.inference.generation import Generation
 from trinet.inference.router import RoutedDecoder
 from trinet.log.finding import Finding, require
 from trinet.log.recorder import text_plan
@@ -48,11 +47,11 @@ class TextReplay(TextClaim, Replay, Engine):
         self._routed = RoutedDecoder(model, Decoder(model.network, self))
         Replay.__init__(self, self._decoder.network.matrices, products, tags)
         request, is_first = plan.request, isinstance(plan, Generate)
-        generation = (FirstGeneration if is_first else Generation).of(model, request, challenge=challenge)
+        generation = (FirstGeneration if is_first else RepeatedGeneration).of(model, request, challenge=challenge)
         TextClaim.__init__(self, generation, request, is_first)
         # Such as a date that is missing, in whose place today's would be taken.
         require(is_first or text_plan(self.generation) == plan, "its plan is not the one that its request gives")
-        self.caveats = [CAVEAT] if is_first and model.tokenizer.specials else []
+        self.caveats = [CAVEAT] if is_first and model.tokenizer.specials else self.caveats
         self.ledger = Ledger(self.matrices, ACTIVATION_DIGITS, by_vector=True)
         self.planned = len(self.generation.prompt_tokens) + plan.max_tokens - 1
         self._order = {matrix: at for at, matrix in enumerate(self.matrices)}

@@ -26,7 +26,17 @@ SHORTEST_PROBE = 4096
 _PLACEHOLDER = "7305918246"
 
 
-def prompt_tokens(model: Model, prompt: GivenPrompt, chat: bool = True, today: date | None = FIXED_DATE) -> list[int]:
+def _refuse(problem: str) -> None:
+    raise InputError(problem)
+
+
+def prompt_tokens(
+    model: Model,
+    prompt: GivenPrompt,
+    chat: bool = True,
+    today: date | None = FIXED_DATE,
+    on_left_out: Callable[[str], None] = _refuse,
+) -> list[int]:
     """The prompt through the model's chat template, or else as plain text. Without `chat`, it may spell specials."""
     prompt, tokenizer = conversation(prompt), model.tokenizer
     if chat and model.chats:
@@ -35,8 +45,8 @@ def prompt_tokens(model: Model, prompt: GivenPrompt, chat: bool = True, today: d
         contents = [message.content for message in messages]
         _refuse_by_its_start(model, contents, write)
         tokens = _round_chat(model, literal_tokens(tokenizer, contents, write))
-        if not isinstance(prompt, str):
-            _require_places(messages, write)
+        if not isinstance(prompt, str) and (number := _first_left_out(contents, write)):
+            on_left_out(f"the chat template leaves out message {number}, whose role is {messages[number - 1].role}")
     elif isinstance(prompt, str):
         _refuse_by_its_start(model, [prompt], "".join)
         tokens = literal_tokens(tokenizer, [prompt], "".join) if chat else tokenizer.encode(prompt)
@@ -106,13 +116,11 @@ def _refuse_by_its_start(model: Model, contents: list[str], write: Callable[[lis
         size *= 2
 
 
-def _require_places(messages: Sequence[Message], write: Callable[[list[str]], str]) -> None:
+def _first_left_out(contents: list[str], write: Callable[[list[str]], str]) -> int | None:
     """A statement names every message, so a template must not drop one in silence."""
-    marks = [f"{_PLACEHOLDER}{index:04}" for index in range(len(messages))]
+    marks = [f"{_PLACEHOLDER}{index:04}" for index in range(len(contents))]
     written = set(re.findall(rf"{_PLACEHOLDER}\d{{4}}", write(marks)))
-    for number, (message, mark) in enumerate(zip(messages, marks, strict=True), 1):
-        if message.content and mark not in written:
-            raise InputError(f"the chat template leaves out message {number}, whose role is {message.role}")
+    return next((index + 1 for index, mark in enumerate(marks) if contents[index] and mark not in written), None)
 
 
 def _for_template(model: Model, given: Sequence[Message]) -> Sequence[Message]:
