@@ -124,6 +124,19 @@ async def siphash_takes_four_bytes_at_once_after_any_multiple_of_four(dut):
 
 
 @test
+async def siphash_takes_a_byte_at_every_clock_and_one_message_right_after_another(dut):
+    await start(dut)
+    for length in 64, 8, 9:
+        began, message = cocotb.simtime.get_sim_time("ns"), random.randbytes(length)
+        await offer(dut, "message", message)
+        assert cocotb.simtime.get_sim_time("ns") - began <= 10 * (length + 1)
+        dut.finish.value = 1
+        tag = await collect(dut, "tag", count=1)
+        dut.finish.value = 0
+        assert bytes(tag + await collect(dut, "tag", count=7)) == siphash24(message, key=bytes(16)).digest()
+
+
+@test
 async def chunk_dot_sums_masked_planes(dut):
     await start(dut)
     words = [bytes([code] * 8) for code in (0x55, 0xAA, 0xFF, 0x00)] + [random.randbytes(8) for _ in range(8)]

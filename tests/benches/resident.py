@@ -27,7 +27,7 @@ async def write_and_read_back(dut):
         dut.port__command__payload.value, dut.port__write_data.value = address << 1 | 1, word
         await wait(dut)
         assert (dut.port__command__ready.value, dut.port__written.value, dut.port__read.value) == (1, 1, 0)
-    dut.port__command__valid.value, read = 0, []
+    dut.port__command__valid.value, dut.port__command__payload.value, read = 0, 1, []
     await wait(dut, 2 * weight_memory.LATENCY)
     assert (dut.port__written.value, dut.port__read.value) == (0, 0)
     random.shuffle(addresses)
@@ -122,6 +122,7 @@ async def admission_wants_a_key_the_whole_tag_and_a_rising_nonce(dut):
     dut.keyed.value = 1
     for at in range(8):
         assert not await present(dut, header, computed=b"12345678".replace(b"%d" % (at + 1), b"0"))
+    assert await present(dut, header, b"abcdefgh", b"abcdefgh")
     assert not await present(dut, header._replace(length=1025))
     assert await present(dut, header._replace(length=1024))
     for target in Target.ACCEPT, Target.START:

@@ -9,11 +9,11 @@ from scipy import integrate, stats
 from precision_support import CONTRACT
 from trinet.certificate.profile import Profile, chance_of
 from trinet.compiler.contract.bounds import documents_needed, upper_bound
-from trinet.compiler.contract.clauses import least_gain, risk_of_each, top_clauses
+from trinet.compiler.contract.clauses import fewest_documents, least_gain, risk_of_each, top_clauses
 from trinet.compiler.contract.evidence import Result, Sample
 from trinet.compiler.contract.terms import Contract
 from trinet.compiler.corpus.pieces import Piece
-from trinet.compiler.evaluate.metrics import ANSWERS, added_kl, judge
+from trinet.compiler.evaluate.metrics import ANSWERS, added_kl, by_document, judge
 from trinet.compiler.evaluate.readings import TOKEN, Reading
 from trinet.compiler.evaluate.routing import judge_route
 from trinet.compiler.evaluate.worst_input import find_worst_input
@@ -100,6 +100,56 @@ def test_the_cap_hides_no_loss_that_the_sample_shows():
 def test_a_loss_that_only_long_pieces_show_is_not_outvoted():
     (result,) = judge(contract(), [reading(n, long=n % 8 == 0, kl=0.03 * (n % 8 == 0)) for n in range(400)])
     assert (result.allows(result.bound), result.long_estimate, result.refuted) == (True, pytest.approx(0.03), True)
+
+
+def clause_for(metric, **limit):
+    return top_clauses(contract(protect={metric: limit}))[0]
+
+
+def test_a_share_has_no_cap_and_a_sample_with_no_long_piece_no_estimate_for_them():
+    share = clause_for("top1_agreement", min=0.99)
+    result = share.judge(Sample(losses=[0.5] * 20 + [0] * 80, long=0), None)
+    assert (result.ceiling, result.long_estimate) == (None, None)
+    assert result.bound == 1 - upper_bound(result.sample.losses, 1, share.risk)
+    assert not share.judge(Sample(losses=[], long=0), None).passed
+
+
+def test_only_a_shift_counts_in_either_direction():
+    shift, ratio = clause_for("calibration_shift", max=0.02), clause_for("perplexity_ratio", max=1.02)
+    assert (shift.mean([-0.5]), ratio.mean([-0.5]), ratio.bound([-0.1] * 999) < 0) == (0.5, -0.5, True)
+    for losses in [0.01], [-0.01]:
+        count = shift.documents_needed(losses)
+        assert shift.bound(losses, count) <= 0.02 < shift.bound(losses, count - 1)
+    assert shift.documents_needed([0.03]) is None
+
+
+def test_the_fewest_documents_are_those_of_the_hardest_clause():
+    both = contract(protect={"mean_kl": {"max": 0.02}, "top1_agreement": {"min": 0.999}})
+    easy, hard = (clause.documents_needed() for clause in top_clauses(both))
+    assert fewest_documents(both, "words") == hard > easy
+
+
+@pytest.mark.parametrize(("limits", "ceiling"), [((0.01, 0.05), 0.1), ((0, 0.05), 0.5), ((0, 0), 0.2)])
+def test_a_levels_gain_is_capped_by_the_tightest_limit_on_kl(limits, ceiling):
+    domain = {f"s{at}": {"files": ["a"], "protect": {"mean_kl": {"max": most}}} for at, most in enumerate(limits)}
+    terms, added = contract(domain=domain, protect={"tail_kl": {"above": 1, "max": 0.001}}), [-0.01] * 50
+    assert least_gain(terms, added) == -upper_bound(added, ceiling, risk_of_each(terms))
+
+
+def test_a_bound_that_holds_does_not_pass_a_clause_that_is_refuted():
+    figures = {"metric": "m", "estimate": 0, "limit": 1}
+    assert not Result(**figures, bound=1, long_estimate=2).passed
+    assert Result(**figures, bound=2).refuted
+
+
+def test_a_levels_gain_is_on_the_documents_that_both_levels_read_and_on_no_answer():
+    low = [reading(0, kl=0.5), reading(1, kl=0.5), reading(2, ANSWERS, kl=0.5)]
+    assert added_kl(low, [reading(1, kl=0.25), reading(2, ANSWERS)]) == [-0.25]
+
+
+def test_a_document_on_which_nothing_was_answered_does_not_count():
+    losses = [(reading(0).piece, np.array([])), (reading(1).piece, np.array([0.5]))]
+    assert by_document(losses).losses == [0.5]
 
 
 def test_the_risk_is_shared_among_metrics_slices_systems_and_levels():

@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import shutil
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from precision_support import CONTRACT, command, compile_tiny, float_model, lines, write_contract
 from trinet import InputError, load_model
 from trinet.certificate.check import Use, check_certificate
-from trinet.certificate.document import CERTIFICATE, Signed, read_certificate, rederived
+from trinet.certificate.document import CERTIFICATE, Signed, read_certificate, rederived, system_hashes
 from trinet.certificate.page import render_report
 from trinet.certificate.status import CertificateStatus
 from trinet.certificate.trust import TrustStore
@@ -431,3 +432,12 @@ def test_a_revocation_that_a_full_disk_cut_short_counts_and_can_be_made_again(ca
     )
     command(capsys, "certificate", "revoke", copy, "--reason", "stolen key")
     assert str(check_certificate(copy)).endswith('"stolen key"')
+
+
+def test_a_certificate_of_plain_text_does_not_rest_on_the_template(chatty):
+    def hashes(chat):
+        return [
+            system_hashes(model, 1, chat, 64) for model in (chatty, dataclasses.replace(chatty, chat_template="other"))
+        ]
+
+    assert (hashes(False)[0] == hashes(False)[1], hashes(True)[0] == hashes(True)[1]) == (True, False)
