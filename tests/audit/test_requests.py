@@ -174,3 +174,11 @@ def test_a_stated_token_binds_a_log_of_the_first_release_too(capsys):
         capsys, "audit", FIRST / "turns.trinet", "--model", FIRST / "turns.gguf", "--stop-token", 259
     )
     assert (status, "--stop-token" in err) == (2, True)
+
+
+def test_a_log_with_a_chosen_seed_is_not_fresh_even_if_the_auditor_states_that_seed(model, tmp_path):
+    log_text(tmp_path / "log", model, generation=Generation(model, "a", 2, temperature=1, seed=5, challenge=CHALLENGE))
+    verdict = audit_log(tmp_path / "log", model, Expectations(challenge=CHALLENGE, plan={"seed": 5}))
+    assert (verdict.verdict, "the work may be old" in str(verdict.failure)) == ("fail", True)
+    with pytest.raises(InputError, match="this log"):
+        audit_log(tmp_path / "log", model.with_stop_tokens([7]))

@@ -389,3 +389,9 @@ def test_a_chat_refuses_utf_16(chat_path, monkeypatch, capsys):
 def test_a_chat_needs_a_template(capsys):
     assert main(["chat"]) == 2
     assert "try --model" in capsys.readouterr().err
+
+
+def test_other_stop_tokens_or_special_tokens_are_another_model(honest, judge):
+    for changes, cause in ({"stop_tokens": [7]}, "the stop tokens"), ({"framing_sha256": HASH}, "special tokens"):
+        with pytest.raises(InputError, match=f"this statement .*{cause}"):
+            judge(claiming(honest, **changes))

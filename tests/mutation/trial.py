@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import sys
-import time
 from collections import defaultdict
 from contextlib import suppress
 
@@ -38,10 +37,11 @@ class _Coverage:
 
     def pytest_runtest_logstart(self, nodeid):
         self.coverage.switch_context(nodeid)
-        self.started = time.perf_counter()
 
-    def pytest_runtest_logfinish(self, nodeid):
-        self.seconds[nodeid] = time.perf_counter() - self.started
+    def pytest_runtest_logreport(self, report):
+        # A shared fixture's time would otherwise rule out whichever test comes first.
+        if report.when == "call":
+            self.seconds[report.nodeid] = report.duration
 
     def pytest_sessionfinish(self, exitstatus):
         self.coverage.stop()

@@ -1,4 +1,3 @@
-import dataclasses
 import errno
 import json
 import shutil
@@ -100,6 +99,31 @@ def test_a_router_that_the_evidence_leaves_out_is_not_covered(routed, tmp_path):
     assert_unverified(copy, "does not cover the router")
 
 
+def test_a_router_is_covered_only_if_the_evidence_has_it_on(routed, tmp_path):
+    assert check_certificate(routed[0]).status == CertificateStatus.CERTIFIED
+    off = changed(found := routed[1].evidence.routed, route=changed(found.route, default=False))
+    sign_again(copy := shutil.copytree(routed[0], tmp_path / "copy"), evidence=changed(routed[1].evidence, routed=off))
+    assert_unverified(copy, "does not cover the router")
+    assert check_certificate(copy, Use(load_model(copy), temperature=9)).reasons == [
+        "it was issued for another sampler"
+    ]
+
+
+def test_an_answer_that_has_changed_is_unsat_whatever_its_stated_limit(certified):
+    results = [
+        changed(result, estimate=1, limit=9) if result.metric == "changed_answers" else result
+        for result in certified[1].evidence.levels[-1].results
+    ]
+    evidence = with_level(certified[1].evidence, -1, results=results)
+    assert rederived(changed(certified[1], evidence=evidence)).status == CertificateStatus.UNSAT
+
+
+def test_top_k_and_top_p_matter_only_to_a_sampled_text(copy):
+    model = load_model(copy)
+    assert check_certificate(copy, Use(model, top_k=5)).status == CertificateStatus.CERTIFIED
+    assert "top-k" not in str(check_certificate(copy, Use(model, temperature=1)))
+
+
 def test_check_exits_0_only_for_certified(capsys, certified, copy):
     status, out, _ = command(capsys, "certificate", "check", copy, "--json")
     assert (status, json.loads(out)["status"], json.loads(out)["id"]) == (0, "CERTIFIED", read_certificate(copy)[1])
@@ -162,6 +186,30 @@ def test_a_model_that_is_revoked_or_unsat_is_refused(capsys, copy, unsatisfied, 
     assert check_certificate(folder, store=TrustStore(tmp_path / "empty")).status == (
         "UNSAT" if status == "UNSAT" else "UNVERIFIED"
     )
+
+
+def test_a_refusal_is_of_the_weights_in_use_and_of_no_others(copy, unsatisfied, tiny):
+    other = load_model(unsatisfied, ignore_certificate=True)
+    assert check_certificate(unsatisfied, Use(other)).status == CertificateStatus.UNSAT
+    for model in load_model(copy), tiny:
+        assert_unverified(unsatisfied, "another model", use=Use(model))
+
+
+def test_drift_does_not_lift_unsat(unsatisfied, tmp_path):
+    copy, evidence = shutil.copytree(unsatisfied, tmp_path / "copy"), read_certificate(unsatisfied)[0].evidence
+    sign_again(copy, evidence=with_level(evidence, -1, weights_sha256="0" * 64))
+    (store := TrustStore(tmp_path / "store")).record(read_certificate(copy)[1], "drifted", "moved")
+    assert check_certificate(copy, signer=TrustStore().own_key().public, store=store).status == CertificateStatus.UNSAT
+
+
+def test_a_folder_that_holds_no_model_is_unverified_and_is_revoked_by_its_certificate(capsys, copy):
+    sign_again(copy, files={})
+    (copy / "level-0.safetensors").unlink()
+    assert_unverified(copy, "level-0")
+    assert command(capsys, "certificate", "revoke", copy)[0] == 0
+    assert check_certificate(copy).status == CertificateStatus.REVOKED
+    (copy / CERTIFICATE).unlink()
+    assert "holds neither" in command(capsys, "certificate", "revoke", copy)[2]
 
 
 def test_a_revocation_follows_the_weights(capsys, copy):
@@ -436,8 +484,6 @@ def test_a_revocation_that_a_full_disk_cut_short_counts_and_can_be_made_again(ca
 
 def test_a_certificate_of_plain_text_does_not_rest_on_the_template(chatty):
     def hashes(chat):
-        return [
-            system_hashes(model, 1, chat, 64) for model in (chatty, dataclasses.replace(chatty, chat_template="other"))
-        ]
+        return [system_hashes(model, 1, chat, 64) for model in (chatty, replace(chatty, chat_template="other"))]
 
     assert (hashes(False)[0] == hashes(False)[1], hashes(True)[0] == hashes(True)[1]) == (True, False)
