@@ -17,7 +17,7 @@ from trinet.engine.freivalds import Freivalds
 from trinet.inference.prompt import prompt_tokens
 from trinet.log import container
 from trinet.log.finding import Finding
-from trinet.log.records import Blocks, Chunks, Node, Position, Power, Results, Trouble
+from trinet.log.records import Blocks, Chunks, Node, Position, Power, Results, Sparse, Trouble
 from trinet.wire.common import DEFAULT_NODE_ID
 
 
@@ -202,6 +202,18 @@ def test_a_share_that_a_lost_node_finished_may_be_done_again(tiny, tmp_path, ver
     log = read(tmp_path / "log")
     done = replace(log[2], span=replace(log[2].span, node=9))
     assert verdict([*log[:2], Node(9, "", ""), done, Trouble(9, "lost", "hole", "", ""), *log[2:]]).verdict == "pass"
+    own_again = [*log[:2], Node(9, "", ""), log[2], Trouble(9, "lost", "hole", "", ""), *log[2:]]
+    assert verdict(own_again).verdict == "pass"
+
+
+def test_a_sparse_record_that_lacks_its_last_receipt_fails_wherever_the_count_pauses(
+    tiny, tmp_path, verdict, monkeypatch
+):
+    log_text(tmp_path / "log", tiny, "", 1, protocol="dot6")
+    first = places(log := read(tmp_path / "log"), Sparse)[0]
+    monkeypatch.setattr("trinet.audit.tags.JOBS_AT_ONCE", 1)
+    short = edited(log, first, tags=log[first].tags[:-8], nonces=log[first].nonces[:-4])
+    assert "not one for each job" in verdict(short).failure.detail
 
 
 def test_the_operators_energy_is_passed_on(honest, verdict):

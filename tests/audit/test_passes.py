@@ -4,10 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from logs import CHALLENGE, OPERATOR, SAMPLES, edited, forge, log_run, log_text, nodes, places, read
-from support import KEYS, BadNetwork, ddr3_node
+from support import KEYS, BadNetwork, ddr3_node, random_matrix, random_vectors
 from trinet import Expectations, audit_log, load_model
+from trinet.audit.tags import _pass_messages
 from trinet.engine import block_sizes
 from trinet.link.in_process import VirtualLink
+from trinet.log.finding import Finding
 from trinet.log.records import Passes
 from trinet.wire.common import DEFAULT_NODE_ID
 
@@ -73,6 +75,12 @@ def honest(tiny, tmp_path_factory):
 def test_a_changed_field_fails(honest, tiny, tmp_path, change, cause):
     found = audit_log(forge(tmp_path / "log", edited(honest, places(honest, Passes)[0], **change)), tiny, keys=KEYS)
     assert (found.verdict, cause in found.failure.detail) == ("fail", True), found.failure
+
+
+def test_no_block_spans_rows_with_different_planes(honest):
+    receipts = replace(honest[places(honest, Passes)[0]], first_row=0, blocks=[4])
+    with pytest.raises(Finding, match="different numbers of planes"):
+        _pass_messages(receipts, (random_matrix(2, 8), random_matrix(2, 8, 2)), random_vectors(1, 8), bytes(16))
 
 
 def test_receipts_that_are_missing_or_repeated_fail_without_the_key(honest, tiny, tmp_path):

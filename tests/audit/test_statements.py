@@ -395,3 +395,15 @@ def test_other_stop_tokens_or_special_tokens_are_another_model(honest, judge):
     for changes, cause in ({"stop_tokens": [7]}, "the stop tokens"), ({"framing_sha256": HASH}, "special tokens"):
         with pytest.raises(InputError, match=f"this statement .*{cause}"):
             judge(claiming(honest, **changes))
+
+
+@pytest.mark.parametrize(
+    ("options", "unstated"), [({}, []), ({"seed": 4}, []), ({"seed": 4, "temperature": 0.9}, ["whole plan"])]
+)
+def test_a_prompt_is_a_whole_plan_unless_the_signer_chose_a_seed_that_matters(model, tmp_path, options, unstated):
+    statement = Statement.of(finished(model, tokens=64, **{"temperature": 0} | options), OPERATOR)
+    plan = {name: value for name, value in options.items() if name != "seed"}
+    for saved, due in (statement, unstated), (replace(statement, planes=1), []):
+        (tmp_path / "saved").write_text(json.dumps(saved.as_json()))
+        found = audit_statement(tmp_path / "saved", model, Expectations(OPERATOR.public, prompt="def", plan=plan))
+        assert found.unstated == ["challenge", *due]

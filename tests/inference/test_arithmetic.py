@@ -187,7 +187,8 @@ def test_an_activation_past_the_contract_is_refused(kind):
 
 @pytest.mark.parametrize("role", ["attention_norm", "query_norm"])
 def test_so_is_a_norms_result(role):
-    data = deepcopy(VECTORS["cases"][2]["network"])
+    shrunk = dict.fromkeys(["wq", "wk", "wv"] * (role == "attention_norm"), -45)
+    data = scaled_up(VECTORS["cases"][2], **shrunk)
     data["layers"][0][role]["weights"]["exponent"] += 45
     with pytest.raises(InputError, match="an activation"):
         Decoder(network_of(data), CpuEngine()).advance([1])
@@ -209,7 +210,9 @@ def test_an_activation_of_60_bits_is_within_the_contract():
 
 
 def test_a_shift_that_the_gate_carried_is_not_owed_by_the_next_layer():
-    data = scaled_up(VECTORS["cases"][0], gate=20, up=31, down=-71)
+    data = scaled_up(VECTORS["cases"][0], wo=-12, gate=20, up=31, down=-83)
+    # On values this small the norm's epsilon counts, and that is all that a carried shift changes.
+    data["embedding"]["scales"]["exponent"] -= 10
     data["shape"]["layers"], (layer,) = 2, data["layers"]
     data["layers"] *= 2
     due = plain.layer(data, layer, list(plain.layer(data, layer, [plain.embed(data["embedding"], 1)])))
