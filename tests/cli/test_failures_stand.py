@@ -56,7 +56,7 @@ def test_a_full_disk(tiny, tiny_path, on_port, tmp_path, work, room):
         process = start(*work, *options, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         _, err = process.communicate()
     assert (process.returncode, EVIDENCE in err, "cannot write the log" in err) == (1, True, True)
-    assert audit_log(log, tiny).verdict == "fail"
+    assert (found := audit_log(log, tiny)).verdict == "fail" and "damaged" not in found.failure.detail
     resumed = trinet("run", "--model", tiny_path, "--resume", log, "--log", tmp_path / "new")
     assert (resumed.returncode, "PASS" in resumed.stdout) == (2, False)
 

@@ -145,7 +145,7 @@ def test_how_a_text_was_saved_does_not_change_its_score(as_json, text, saved):
         ("generate a --tokens 200000", "the context holds"),
         ("generate a --stop-token 256", "outside the model's vocabulary"),
         ("generate a --port cpu --keys node.keys", "the port cpu has none"),
-        ("run --port cpu", "only generate and score"),
+        ("run --port cpu", "only work on a text"),
         ("generate a --setkey", "name its port"),
         ("generate a --model empty", "not a TC02 or GGUF model"),
     ],

@@ -310,7 +310,7 @@ def test_a_message_that_a_template_would_make_into_a_special_token_is_refused(ch
         with pytest.raises(InputError, match="would make the special token"):
             prompt_tokens(joining, prompt)
     with pytest.raises(InputError, match="every private character"):
-        prompt_tokens(chatting, "<" + "".join(map(chr, range(0xF0000, 0x110000))))
+        prompt_tokens(replace(chatting, context=1 << 17), "<" + "".join(map(chr, range(0xF0000, 0x110000))))
 
 
 def test_a_message_that_a_tokenizer_would_normalise_into_a_special_token_is_refused(tmp_path):

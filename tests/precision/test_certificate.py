@@ -83,7 +83,8 @@ def test_each_finding_earns_its_status(certified):
         (CertificateStatus.PROVISIONAL, with_first_result(evidence, sample=None)),
         (CertificateStatus.PROVISIONAL, with_level(evidence, 1, added_kl=[0.0] * 99)),
     ]:
-        assert rederived(changed(certificate, evidence=found)).status == expected
+        assert (derived := rederived(changed(certificate, evidence=found))).status == expected
+        assert "does not cover" not in str(derived.reasons)
 
 
 def test_a_router_that_is_on_is_judged_too(routed):
@@ -107,6 +108,19 @@ def test_a_router_is_covered_only_if_the_evidence_has_it_on(routed, tmp_path):
     assert check_certificate(copy, Use(load_model(copy), temperature=9)).reasons == [
         "it was issued for another sampler"
     ]
+
+
+def test_a_router_needs_the_results_that_its_contract_asks_for_and_only_while_it_is_on(routed, certified, abstaining):
+    certificate, evidence = routed[1], routed[1].evidence
+    off = changed(evidence.routed, route=changed(evidence.routed.route, default=False), results=[])
+    assert rederived(changed(certificate, evidence=changed(evidence, routed=off))).status == CertificateStatus.CERTIFIED
+    assert rederived(abstaining[1]).status == CertificateStatus.DOMAIN_RESTRICTED
+    off = changed(found := abstaining[1].evidence.routed, route=changed(found.route, default=False))
+    assert rederived(changed(abstaining[1], evidence=changed(abstaining[1].evidence, routed=off))).reasons == []
+    answered = with_level(evidence, -1, results=[*evidence.levels[-1].results, Result.exact("changed_answers", 0, 0)])
+    contract = changed(certificate.contract, answers=certified[1].contract.answers)
+    with pytest.raises(InputError, match="0 results for routed changed_answers"):
+        rederived(changed(certificate, contract=contract, evidence=answered))
 
 
 def test_an_answer_that_has_changed_is_unsat_whatever_its_stated_limit(certified):

@@ -9,6 +9,8 @@ from trinet.compiler.corpus.pieces import Piece
 from trinet.compiler.evaluate import evaluator
 from trinet.core.errors import CheckError, LinkError
 
+pytestmark = pytest.mark.slow
+
 
 def test_two_workers_give_the_same_integers(capsys, certified, source, opened, tmp_path, monkeypatch):
     folder, local = certified

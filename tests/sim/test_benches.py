@@ -108,6 +108,9 @@ DESIGNS = {
 }
 
 
+LONG = "ethernet.ethernet_node", "ethernet.two_clock_node", "node.full_node"
+
+
 def cocotb_tests(bench):
     source = (ROOT / "tests/benches" / f"{bench}.py").read_text()
     return re.findall(r"^@(?:cocotb\.)?test.*\nasync def (\w+)", source, re.MULTILINE)
@@ -144,9 +147,7 @@ def simulate(design, bench, prefix, folder, write=to_verilog):
     assert 0 < ran == sum(name.startswith(f"{prefix}_") for name in cocotb_tests(bench)), f"{ran} ran"
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * name.endswith("two_clock_node")) for name in DESIGNS]
-)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in DESIGNS])
 def test_bench(name, tmp_path):
     simulate(DESIGNS[name](), *name.split("."), tmp_path)
 

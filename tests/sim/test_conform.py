@@ -49,7 +49,8 @@ def test_our_nodes_conform(port):
     assert (result.returncode, result.stdout.splitlines()[-1][:22]) == (0, "PASS: 56 of 56 clauses")
 
 
-@pytest.mark.parametrize("engine", ["icarus", pytest.param("verilator", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["icarus", "verilator"])
 def test_our_verilog_conforms_when_it_is_served_as_a_strangers(tmp_path, engine, monkeypatch):
     (tmp_path / "scratch é").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch é"))
@@ -60,6 +61,7 @@ def test_our_verilog_conforms_when_it_is_served_as_a_strangers(tmp_path, engine,
     assert "uart_rx" in waves.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MUTANTS)
 def test_a_mutant_fails_the_clause_that_it_breaks(tmp_path, name):
     mutation, clause = MUTANTS[name]

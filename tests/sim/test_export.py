@@ -13,6 +13,8 @@ from amaranth.sim import Simulator
 from trinet.cli.main import main
 from trinet_rtl.export.modules import to_modules
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable", "ignore::SyntaxWarning")
 KINDS = {
     "mac32": [],

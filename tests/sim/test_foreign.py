@@ -8,6 +8,8 @@ import pytest
 from trinet import InputError
 from trinet_sim.foreign import ForeignRtl, foreign_node
 
+pytestmark = pytest.mark.slow
+
 ENGINES = ("icarus", "verilator")
 # One project with every habit at once, since each Verilator build takes seconds.
 AWKWARD = {

@@ -52,7 +52,7 @@ def test_the_rtl_agrees_with_the_virtual_node_on_random_traffic():
         ("verilator", "mac32", "down"),
         ("verilator", "dot6", "down"),
         ("verilator", "resident", "down"),
-        ("verilator:ethernet", "resident", "down"),
+        pytest.param("verilator:ethernet", "resident", "down", marks=pytest.mark.slow),
         ("icarus:mac32", "mac32", "wk"),
     ],
 )
@@ -96,6 +96,7 @@ def test_a_slow_simulator_behind_a_pty_is_not_a_broken_link(tiny, key_file):
         assert run_on(node.port, tiny, "resident", Plan(["wq"], vectors=1)).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_the_rtl_is_served_over_udp(tiny, key_file):
     with served("--engine", "verilator", "--listen", "udp:0", "--keys", key_file) as node:
         assert run_on(node.port, tiny, "resident", timeout=30).verdict == "pass"
